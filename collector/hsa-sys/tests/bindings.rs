@@ -1,7 +1,7 @@
 //! Checks that the committed bindings are what bindgen makes of the pinned headers.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{env, fs, io};
 
 const INPUT: &str = "
@@ -52,7 +52,7 @@ fn generate(crate_dir: &Path, include: &Path) -> String {
         .generate_comments(false)
         .layout_tests(false)
         .use_core()
-        .rust_target(bindgen::RustTarget::stable(85, 0).ok().expect("a known Rust version"))
+        .rust_target(bindgen::RustTarget::stable(85, 0).expect("a known Rust version"))
         .rust_edition(bindgen::RustEdition::Edition2024)
         .formatter(bindgen::Formatter::Prettyplease)
         .generate()
@@ -63,8 +63,7 @@ fn generate(crate_dir: &Path, include: &Path) -> String {
 #[test]
 fn committed_bindings_match_the_pinned_headers() {
     let crate_dir = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let include = env::var_os("HSA_SYS_INCLUDE")
-        .map_or_else(|| crate_dir.join("../../target/rig/conda/6.3.3/include"), PathBuf::from);
+    let include = crate_dir.join("../../target/rig/conda/6.3.3/include");
     let regenerate = env::var_os("HSA_SYS_REGENERATE").is_some();
 
     if !include.join("hsa/hsa_api_trace.h").exists() {
