@@ -89,10 +89,10 @@ fn extended_dispatch() -> Vec<Claim> {
 }
 
 /// Compiles the claims against the installed ROCm, if its `hsa_ext_amd.h` mentions `marker`.
+#[expect(clippy::explicit_write, reason = "the harness would swallow eprintln")]
 fn check_against_installed_rocm(marker: &str, claims: &[Claim]) {
     let include = PathBuf::from(env::var_os("ROCM_PATH").unwrap_or("/opt/rocm".into())).join("include");
     if !fs::read_to_string(include.join("hsa/hsa_ext_amd.h")).is_ok_and(|text| text.contains(marker)) {
-        // The harness would swallow eprintln.
         writeln!(io::stderr(), "skipped: no header under {} has {marker}", include.display()).unwrap();
         return;
     }
