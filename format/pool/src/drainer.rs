@@ -1,0 +1,217 @@
+//! The reading side of a pool.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::{fmt, io};
+
+use crate::MAX_BYTES;
+use crate::layout::{Control, Count, IDENTITY_WORDS, Identity, Kind, Layout, MAGIC, Memory, Region, VERSION};
+use crate::mapping::{Mapping, Role};
+use crate::pool::CLOSED;
+use crate::protocol::{Protocol, Record, Taken};
+
+/// Why a pool cannot be drained.
+#[derive(Debug)]
+pub enum AttachError {
+    /// Another drainer is attached.
+    Busy,
+    /// The file is no pool of this user's, or its header has been overwritten.
+    NotAPool,
+    /// The pool has this other version. It is left alone.
+    Version(u64),
+    /// The file cannot be opened or mapped.
+    Io(io::Error),
+}
+
+impl fmt::Display for AttachError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Busy => f.write_str("the pool has a drainer already"),
+            Self::NotAPool => f.write_str("not a pool of this user's, or a damaged one"),
+            Self::Version(found) => {
+                write!(f, "the pool has version {found}, and this release reads {VERSION}")
+            }
+            Self::Io(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for AttachError {}
+
+impl From<io::Error> for AttachError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+/// A pool's counts since it was opened. For a caller of [`Pool::offer`](crate::Pool::offer), offered
+/// equals delivered plus dropped once the pool is closed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Books {
+    offered: [u64; Kind::COUNT],
+    dropped: [u64; Kind::COUNT],
+    delivered: [u64; Kind::COUNT],
+    /// Entries that this drainer found overwritten, and could not hand over.
+    pub corrupt: u64,
+}
+
+impl Books {
+    /// Calls of [`Pool::offer`](crate::Pool::offer).
+    pub fn offered(&self, kind: Kind) -> u64 {
+        self.offered[kind.index()]
+    }
+
+    /// Records that found the pool full.
+    pub fn dropped(&self, kind: Kind) -> u64 {
+        self.dropped[kind.index()]
+    }
+
+    /// Entries that were handed to a handler and committed.
+    pub fn delivered(&self, kind: Kind) -> u64 {
+        self.delivered[kind.index()]
+    }
+}
+
+/// The one reader of a pool.
+///
+/// Draining and freeing are two steps, so that the caller can store what it was handed in between. If it
+/// dies there, the next drainer decides, by [`attach_with`](Self::attach_with), whether to see it again.
+pub struct Drainer {
+    protocol: Protocol<Mapping>,
+    taken: Taken,
+    label: Vec<u8>,
+    path: PathBuf,
+}
+
+impl Drainer {
+    /// Attaches to a pool. What an earlier drainer left uncommitted is drained again.
+    pub fn attach(path: &Path) -> Result<Self, AttachError> {
+        Self::attach_with(path, |_, _| Ok(false))
+    }
+
+    /// Attaches to a pool. `was_stored` gets the label and the [`commit_number`](Self::commit_number), and
+    /// says whether an earlier drainer stored that commit's records: they are then freed, not repeated.
+    pub fn attach_with(
+        path: &Path,
+        was_stored: impl FnOnce(&[u8], u64) -> io::Result<bool>,
+    ) -> Result<Self, AttachError> {
+        let file = File::options().read(true).write(true).custom_flags(nix::libc::O_NOFOLLOW).open(path)?;
+        let (layout, label) = read_identity(&file)?;
+        if !Role::Drainer.take(&file)? {
+            return Err(AttachError::Busy);
+        }
+        // The last drainer may have closed the pool between the two steps above.
+        if file.metadata()?.nlink() == 0 {
+            return Err(io::Error::from(io::ErrorKind::NotFound).into());
+        }
+        let protocol = Protocol { memory: Mapping::new(&file)?, layout };
+        if protocol.memory.words().len() < layout.label {
+            return Err(AttachError::NotAPool);
+        }
+        let stored = was_stored(&label, protocol.control(Control::Commits).load(Acquire))?;
+        let taken = protocol.resume(stored);
+        Ok(Self { protocol, taken, label, path: path.to_owned() })
+    }
+
+    /// The label that the pool was opened with.
+    pub fn label(&self) -> &[u8] {
+        &self.label
+    }
+
+    /// Hands each released entry to `handle`, once. Returns the share of the pool that they take up.
+    pub fn drain(&mut self, handle: impl FnMut(Record<'_>)) -> f64 {
+        self.protocol.drain(&mut self.taken, false, handle) as f64 / self.protocol.slot_count() as f64
+    }
+
+    /// As [`drain`](Self::drain), and the entries in flight too. For a pool that has ended.
+    pub fn drain_unfinished(&mut self, handle: impl FnMut(Record<'_>)) {
+        self.protocol.drain(&mut self.taken, true, handle);
+    }
+
+    /// Frees what has been drained, and ends the flushes that were asked for before the last drain.
+    pub fn commit(&mut self) {
+        self.protocol.commit(&mut self.taken);
+    }
+
+    /// The number of the next commit, counted from 0 over all drainers.
+    pub fn commit_number(&self) -> u64 {
+        self.protocol.control(Control::Commits).load(Relaxed)
+    }
+
+    /// Whether a producer is waiting for the next commit.
+    pub fn commit_is_awaited(&self) -> bool {
+        !self.protocol.flush_served(self.taken.flush)
+    }
+
+    /// The share of slots that are not free, in the fuller of the reserved and the general part.
+    pub fn usage(&self) -> f64 {
+        self.protocol.usage(Region::General).max(self.protocol.usage(Region::Reserved))
+    }
+
+    /// As [`Pool::iterate`](crate::Pool::iterate).
+    pub fn iterate(&self, visit: impl FnMut(Record<'_>)) {
+        self.protocol.iterate(visit);
+    }
+
+    /// Whether the owner has called [`Pool::close`](crate::Pool::close).
+    pub fn is_closed(&self) -> bool {
+        self.protocol.control(Control::Closed).load(SeqCst) == CLOSED
+    }
+
+    /// Whether the owner still has the pool mapped. `NotFound` if someone has removed the file.
+    pub fn owner_is_alive(&self) -> io::Result<bool> {
+        Role::Owner.is_held(&File::open(&self.path)?)
+    }
+
+    /// The last word given to [`Pool::set_note`](crate::Pool::set_note), or 0.
+    pub fn note(&self) -> u64 {
+        self.protocol.control(Control::Note).load(Acquire)
+    }
+
+    /// The counts as they stand.
+    pub fn books(&self) -> Books {
+        let column = |count| std::array::from_fn(|kind| self.protocol.count(kind, count).load(Relaxed));
+        Books {
+            offered: column(Count::Offered),
+            dropped: column(Count::Dropped),
+            delivered: column(Count::Delivered),
+            corrupt: self.taken.corrupt,
+        }
+    }
+
+    /// Commits, and removes the pool's file. The memory is freed once the owner has let go of it too.
+    pub fn close(mut self) -> io::Result<Books> {
+        self.commit();
+        match fs::remove_file(&self.path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(self.books()),
+        }
+    }
+}
+
+fn read_identity(file: &File) -> Result<(Layout, Vec<u8>), AttachError> {
+    let metadata = file.metadata()?;
+    let mut identity = [0u64; IDENTITY_WORDS];
+    if metadata.uid() != nix::unistd::geteuid().as_raw()
+        || file.read_exact_at(bytemuck::cast_slice_mut(&mut identity), 0).is_err()
+        || identity[Identity::Magic as usize] != MAGIC
+    {
+        return Err(AttachError::NotAPool);
+    }
+    if identity[Identity::Version as usize] != VERSION {
+        return Err(AttachError::Version(identity[Identity::Version as usize]));
+    }
+    let (bytes, label_bytes) = (metadata.len(), identity[Identity::LabelBytes as usize]);
+    if bytes > MAX_BYTES || label_bytes > bytes / 4 {
+        return Err(AttachError::NotAPool);
+    }
+    let layout = Layout::fitting::<Mapping>((bytes - label_bytes.next_multiple_of(8)) as usize);
+    if layout.chunks < 2 || layout.chunks as u64 != identity[Identity::Chunks as usize] {
+        return Err(AttachError::NotAPool);
+    }
+    let mut label = vec![0; label_bytes as usize];
+    file.read_exact_at(&mut label, layout.label as u64 * 8)?;
+    Ok((layout, label))
+}

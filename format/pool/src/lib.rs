@@ -1,0 +1,68 @@
+//! Lock-free record pools in shared memory.
+//!
+//! A [`Pool`] is a file of fixed size, mapped by the process that records and by one [`Drainer`],
+//! which may live in another process and outlive the first.
+//!
+//! | Operation | Call | Meaning |
+//! |---|---|---|
+//! | open | [`Pool::open`] | Reserve the memory. |
+//! | fetch | [`Producer::fetch`] | Claim and fill an entry, with no lock, system call or allocation. |
+//! | release | [`Entry::release`] | Publish it, from any thread and in any order. |
+//! | iterate | [`Pool::iterate`] | Visit what is fetched and not released. |
+//! | flush | [`Pool::flush`] | Wait until all that was released has been drained and committed. |
+//! | close | [`Pool::close`], [`Drainer::close`] | End the pool; what is in flight is handed over as unfinished. |
+//!
+//! ```
+//! use gprofcollect_pool::{Config, Drainer, Kind, Pool};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let directory = tempfile::tempdir()?;
+//! # let path = directory.path().join("example.pool");
+//! const JOB: Kind = Kind::new(0);
+//! let pool = Pool::open(&path, &Config::default())?;
+//! let mut producer = pool.producer();
+//!
+//! let _hung = producer.fetch(JOB, &[1, 0], b"never ends")?;
+//! let done = producer.fetch(JOB, &[2, 0], b"quick")?;
+//! done.write(1, &[42]);
+//! done.release();
+//!
+//! let mut drainer = Drainer::attach(&path)?;
+//! let mut seen = Vec::new();
+//! drainer.drain(|record| seen.push((record.words()[1], record.text(2).to_vec())));
+//! assert_eq!(seen, [(42, b"quick".to_vec())]);
+//! drainer.commit();
+//!
+//! pool.close();
+//! drainer.drain_unfinished(|record| assert_eq!(record.text(2), b"never ends"));
+//! assert_eq!(drainer.close()?.delivered(JOB), 2);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Every access to the mapping is atomic and bounds-checked, so a program that overwrites it can spoil
+//! records, but cannot crash a drainer. The `layout` module has the memory map and the rules of ownership.
+
+mod drainer;
+mod layout;
+mod mapping;
+#[cfg(test)]
+mod model;
+mod pool;
+mod producer;
+mod protocol;
+
+pub use drainer::{AttachError, Books, Drainer};
+pub use layout::Kind;
+pub use pool::{Config, FlushTimeout, OnFull, Pool};
+pub use producer::{Entry, Full, Producer, Ticket};
+pub use protocol::Record;
+
+/// The smallest pool, in bytes.
+pub const MIN_BYTES: u64 = 1 << 20;
+/// The largest pool, in bytes.
+pub const MAX_BYTES: u64 = 8 << 30;
+/// The largest entry, in bytes. It must also fit in the part of the pool that it is fetched from.
+pub const MAX_ENTRY_BYTES: usize = layout::State::MAX_LEN;
+/// An entry's words, as opposed to its text, are at most this many.
+pub const MAX_WORDS: usize = <mapping::Mapping as layout::Memory>::SLOT_WORDS;

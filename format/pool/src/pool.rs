@@ -1,0 +1,187 @@
+//! The recording side's handle on a pool.
+
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::time::{Duration, Instant};
+use std::{fmt, io, thread};
+
+use nix::sys::resource::{Resource, getrlimit};
+
+use crate::layout::{Control, Count, Identity, Kind, Layout, MAGIC, Memory, Phase, Region, VERSION};
+use crate::mapping::{Mapping, Role};
+use crate::producer::{Entry, Producer, Ticket};
+use crate::protocol::{Protocol, Record, store_text};
+use crate::{MAX_BYTES, MIN_BYTES};
+
+pub(crate) const WAIT_STEP: Duration = Duration::from_micros(200);
+
+/// What a fetch does when the pool is full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnFull {
+    /// Fail at once.
+    #[default]
+    Drop,
+    /// Wait for as long as a live drainer has something to free.
+    Block,
+}
+
+/// How to open a pool.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The size of the file, from [`MIN_BYTES`] to [`MAX_BYTES`].
+    pub bytes: u64,
+    /// Applies to [`Pool::producer`]. Definitions always wait.
+    pub on_full: OnFull,
+    /// Tells any drainer whose pool this is. At most a quarter of `bytes`.
+    pub label: Vec<u8>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { bytes: 32 << 20, on_full: OnFull::Drop, label: Vec::new() }
+    }
+}
+
+/// No drainer served a flush in time.
+#[derive(Debug, PartialEq, Eq)]
+pub struct FlushTimeout;
+
+impl fmt::Display for FlushTimeout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("no drainer served the flush in time")
+    }
+}
+
+impl std::error::Error for FlushTimeout {}
+
+/// A pool, as its owner sees it. A forked child does not inherit the memory, and must not use this handle.
+pub struct Pool {
+    pub(crate) protocol: Protocol<Mapping>,
+    /// The heartbeat at which a producer gave the drainer up for dead, so that the next need not wait.
+    pub(crate) silent_at: AtomicU64,
+    /// Likewise, the generation at which everything was found to be in flight.
+    pub(crate) pinned_at: AtomicU64,
+    on_full: OnFull,
+    path: PathBuf,
+}
+
+impl Pool {
+    /// Creates the pool at `path`, which must not exist, readable by this user alone.
+    ///
+    /// All the memory is reserved now: a full file system is an error here, never a `SIGBUS` later.
+    pub fn open(path: &Path, config: &Config) -> io::Result<Self> {
+        if !(MIN_BYTES..=MAX_BYTES).contains(&config.bytes) || config.label.len() as u64 > config.bytes / 4 {
+            let message = "a pool takes 1 MiB to 8 GiB, and its label at most a quarter of that";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        // Going past this limit would raise SIGXFSZ, which kills.
+        if getrlimit(Resource::RLIMIT_FSIZE)?.0 < config.bytes {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "the pool is larger than `ulimit -f`"));
+        }
+        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(path)?;
+        let protocol = Self::format(&file, config).inspect_err(|_| drop(fs::remove_file(path)))?;
+        Ok(Self {
+            protocol,
+            silent_at: u64::MAX.into(),
+            pinned_at: u64::MAX.into(),
+            on_full: config.on_full,
+            path: path.to_owned(),
+        })
+    }
+
+    fn format(file: &File, config: &Config) -> io::Result<Protocol<Mapping>> {
+        Role::Owner.take(file)?;
+        // A signal interrupts a long reservation.
+        while let Err(error) = nix::fcntl::posix_fallocate(file, 0, config.bytes as _) {
+            if error != nix::errno::Errno::EINTR {
+                return Err(error.into());
+            }
+        }
+        let layout =
+            Layout::fitting::<Mapping>(config.bytes as usize - config.label.len().next_multiple_of(8));
+        let protocol = Protocol::format(Mapping::new(file)?, layout);
+        let words = protocol.memory.words();
+        store_text(&words[layout.label..], &config.label);
+        words[Identity::Version as usize].store(VERSION, Relaxed);
+        words[Identity::Chunks as usize].store(layout.chunks as u64, Relaxed);
+        words[Identity::LabelBytes as usize].store(config.label.len() as u64, Relaxed);
+        words[Identity::Magic as usize].store(MAGIC, Release);
+        Ok(protocol)
+    }
+
+    /// Where the pool's file is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A handle for one thread to fetch with.
+    pub fn producer(&self) -> Producer<'_> {
+        Producer::new(self, Region::General, self.on_full)
+    }
+
+    /// A producer of definitions: entries that others refer to. They have an eighth of the pool to
+    /// themselves, and reach the handler before anything that was released after them.
+    pub fn definer(&self) -> Producer<'_> {
+        Producer::new(self, Region::Reserved, OnFull::Block)
+    }
+
+    /// Counts one record as offered, and returns its number among those of its kind, from 1.
+    ///
+    /// The pool does not call this itself. A caller that does gets ids, and books that can be checked.
+    #[inline]
+    pub fn offer(&self, kind: Kind) -> u64 {
+        self.protocol.count(kind.index(), Count::Offered).fetch_add(1, Relaxed).wrapping_add(1)
+    }
+
+    /// Counts one record as dropped. [`Producer::fetch`] does so itself.
+    pub fn count_dropped(&self, kind: Kind) {
+        self.protocol.count(kind.index(), Count::Dropped).fetch_add(1, Relaxed);
+    }
+
+    /// The entry that [`Entry::into_ticket`] was called on, or `None` if no entry is in flight there.
+    #[inline]
+    pub fn redeem(&self, ticket: Ticket) -> Option<Entry<'_>> {
+        let slot = Some(ticket.slot()).filter(|&slot| slot < self.protocol.slot_count())?;
+        let state = self.protocol.state(slot);
+        (state.phase() == Phase::Fetched && !state.is_taken()).then(|| Entry::new(self, slot, state))
+    }
+
+    /// Visits the entries that are fetched and not released. One that changes meanwhile may be left out.
+    pub fn iterate(&self, visit: impl FnMut(Record<'_>)) {
+        self.protocol.iterate(visit);
+    }
+
+    /// Waits until everything released before this call has been drained and committed.
+    pub fn flush(&self, timeout: Duration) -> Result<(), FlushTimeout> {
+        let (flush, start) = (self.protocol.ask_flush(), Instant::now());
+        while !self.protocol.flush_served(flush) {
+            if start.elapsed() >= timeout {
+                return Err(FlushTimeout);
+            }
+            thread::sleep(WAIT_STEP);
+        }
+        Ok(())
+    }
+
+    /// Leaves a word for the drainer: see [`Drainer::note`](crate::Drainer::note).
+    pub fn set_note(&self, note: u64) {
+        self.protocol.control(Control::Note).store(note, Release);
+    }
+
+    /// Tells the drainer that nothing more will come, so that it hands over the rest and frees the memory.
+    /// Entries may still be fetched and released, but nobody promises to read them.
+    pub fn close(&self) {
+        self.protocol.control(Control::Closed).store(CLOSED, SeqCst);
+    }
+
+    /// Whether a drainer is attached. Fails with `NotFound` once one has closed the pool.
+    pub fn has_drainer(&self) -> io::Result<bool> {
+        Role::Drainer.is_held(&File::open(&self.path)?)
+    }
+}
+
+/// Not 1, which a stray write could well leave.
+pub(crate) const CLOSED: u64 = !MAGIC;

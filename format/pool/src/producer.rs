@@ -1,0 +1,171 @@
+//! Fetching and releasing entries: the per-record path.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use crate::layout::{Control, Kind, Phase, Region, State};
+use crate::pool::{OnFull, Pool, WAIT_STEP};
+use crate::protocol::{Claim, Record};
+
+/// How long a blocked producer waits for a sign of life from the drainer.
+const DRAINER_PATIENCE: Duration = Duration::from_secs(5);
+/// How long it waits for some entry to be released when all are in flight.
+const IN_FLIGHT_PATIENCE: Duration = Duration::from_millis(100);
+
+/// The pool has no room for the entry.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Full;
+
+impl fmt::Display for Full {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the pool is full")
+    }
+}
+
+impl std::error::Error for Full {}
+
+/// One thread's way into a pool. It holds up to 64 free slots, which go back when it is dropped.
+pub struct Producer<'p> {
+    pool: &'p Pool,
+    claim: Claim,
+    region: Region,
+    on_full: OnFull,
+}
+
+impl<'p> Producer<'p> {
+    pub(crate) fn new(pool: &'p Pool, region: Region, on_full: OnFull) -> Self {
+        Self { pool, claim: Claim::new(region), region, on_full }
+    }
+
+    /// Claims an entry that holds `words`, which can be rewritten until its release, and then `text`.
+    /// A failure is counted as a dropped record of that kind.
+    ///
+    /// # Panics
+    /// If there are more than [`MAX_WORDS`](crate::MAX_WORDS) words.
+    #[inline]
+    pub fn fetch(&mut self, kind: Kind, words: &[u64], text: &[u8]) -> Result<Entry<'p>, Full> {
+        self.fetch_uncounted(kind, words, text).inspect_err(|_| self.pool.count_dropped(kind))
+    }
+
+    /// As [`fetch`](Self::fetch), for an entry that may yet be discarded: a failure is not counted.
+    #[inline]
+    pub fn fetch_uncounted(&mut self, kind: Kind, words: &[u64], text: &[u8]) -> Result<Entry<'p>, Full> {
+        match self.pool.protocol.fetch(&mut self.claim, kind, words, text) {
+            Some((slot, state)) => Ok(Entry::new(self.pool, slot, state)),
+            None if self.on_full == OnFull::Block => self.fetch_blocking(kind, words, text),
+            None => Err(Full),
+        }
+    }
+
+    #[cold]
+    fn fetch_blocking(&mut self, kind: Kind, words: &[u64], text: &[u8]) -> Result<Entry<'p>, Full> {
+        let (pool, protocol) = (self.pool, &self.pool.protocol);
+        let mut heartbeat = (protocol.control(Control::Heartbeat).load(Relaxed), Instant::now());
+        let mut relievable_at = heartbeat.1;
+        while pool.silent_at.load(Relaxed) != heartbeat.0 {
+            let relievable = protocol.can_be_relieved(self.region);
+            let pinned = pool.pinned_at.load(Relaxed) == protocol.control(Control::Generation).load(Acquire);
+            if let Some((slot, state)) = protocol.fetch(&mut self.claim, kind, words, text) {
+                return Ok(Entry::new(pool, slot, state));
+            }
+            if relievable {
+                relievable_at = Instant::now();
+                protocol.ask_flush();
+            } else if pinned || relievable_at.elapsed() > IN_FLIGHT_PATIENCE {
+                pool.pinned_at.store(protocol.control(Control::Generation).load(Acquire), Relaxed);
+                break;
+            }
+            thread::sleep(WAIT_STEP);
+            match protocol.control(Control::Heartbeat).load(Relaxed) {
+                beat if beat != heartbeat.0 => heartbeat = (beat, Instant::now()),
+                beat if heartbeat.1.elapsed() > DRAINER_PATIENCE => pool.silent_at.store(beat, Relaxed),
+                _ => {}
+            }
+        }
+        Err(Full)
+    }
+}
+
+impl Drop for Producer<'_> {
+    fn drop(&mut self) {
+        self.pool.protocol.abandon(&mut self.claim);
+    }
+}
+
+/// An entry in flight. One that is dropped stays in flight, and is handed over as unfinished at close.
+#[must_use = "an entry that is not released stays in flight"]
+pub struct Entry<'p> {
+    pool: &'p Pool,
+    slot: usize,
+    state: State,
+}
+
+impl<'p> Entry<'p> {
+    #[inline]
+    pub(crate) fn new(pool: &'p Pool, slot: usize, state: State) -> Self {
+        Self { pool, slot, state }
+    }
+
+    /// Rewrites words from index `at` on. Whoever sees one of them also sees those written before it.
+    ///
+    /// # Panics
+    /// If that goes past [`MAX_WORDS`](crate::MAX_WORDS).
+    #[inline]
+    pub fn write(&self, at: usize, words: &[u64]) {
+        for (word, value) in self.pool.protocol.slot(self.slot)[at..at + words.len()].iter().zip(words) {
+            word.store(*value, Release); // UPDATE
+        }
+    }
+
+    /// The word at index `at`.
+    ///
+    /// # Panics
+    /// If that is past [`MAX_WORDS`](crate::MAX_WORDS).
+    #[inline]
+    pub fn word(&self, at: usize) -> u64 {
+        self.pool.protocol.slot(self.slot)[at].load(Acquire) // UPDATE
+    }
+
+    /// Copies the entry into `buffer`. `None` if the pool has been overwritten.
+    pub fn read<'b>(&self, buffer: &'b mut Vec<u64>) -> Option<Record<'b>> {
+        self.pool.protocol.read(self.slot, self.state, buffer)
+    }
+
+    /// The kind it was fetched as.
+    pub fn kind(&self) -> Kind {
+        self.state.kind()
+    }
+
+    /// Publishes the entry.
+    #[inline]
+    pub fn release(self) {
+        self.pool.protocol.set_state(self.slot, self.state.with_phase(Phase::Released));
+    }
+
+    /// Gives the entry up. No handler sees it.
+    #[inline]
+    pub fn discard(self) {
+        self.pool.protocol.set_state(self.slot, self.state.with_phase(Phase::Discarded));
+    }
+
+    /// Shrinks the handle to a number, for [`Pool::redeem`] to turn back, once.
+    #[inline]
+    pub fn into_ticket(self) -> Ticket {
+        Ticket(self.slot as u32)
+    }
+}
+
+/// An entry in flight, as a number below 2<sup>[`Ticket::BITS`]</sup>.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(pub u32);
+
+impl Ticket {
+    /// The bits that a ticket needs.
+    pub const BITS: u32 = State::SLOT_BITS;
+
+    #[inline]
+    pub(crate) fn slot(self) -> usize {
+        self.0 as usize
+    }
+}

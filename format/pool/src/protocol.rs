@@ -1,0 +1,425 @@
+//! The moves of producers and of the drainer, over any [`Memory`].
+//!
+//! Each release store and the acquire load that pairs with it carry the same label.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use crate::layout::{Control, Count, Kind, Layout, Memory, Phase, Region, State, Word};
+
+/// An entry, copied out of the pool.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    kind: Kind,
+    words: &'a [u64],
+    len: usize,
+    finished: bool,
+}
+
+impl<'a> Record<'a> {
+    /// The kind it was fetched as.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// Its words, followed by its text, padded with zeros.
+    pub fn words(&self) -> &'a [u64] {
+        self.words
+    }
+
+    /// Its text, given the number of words that it was fetched with.
+    pub fn text(&self, words: usize) -> &'a [u8] {
+        bytemuck::cast_slice(self.words).get(words * 8..self.len).unwrap_or_default()
+    }
+
+    /// Whether it was released.
+    pub fn is_finished(&self) -> bool {
+        self.finished
+    }
+}
+
+/// The free slots of one chunk, which one producer alone may use.
+pub struct Claim {
+    region: Region,
+    chunk: usize,
+    mask: u64,
+    /// The generation at which the region was found full. It spares each dropped record a search.
+    full_at: Option<u64>,
+}
+
+impl Claim {
+    pub fn new(region: Region) -> Self {
+        Self { region, chunk: 0, mask: 0, full_at: None }
+    }
+}
+
+/// What the drainer has taken since its last commit.
+pub struct Taken {
+    masks: Vec<u64>,
+    counts: [u64; Kind::COUNT],
+    /// The flush that the next commit serves.
+    pub flush: u64,
+    pub corrupt: u64,
+    heads: Vec<u32>,
+    buffer: Vec<u64>,
+}
+
+pub struct Protocol<M> {
+    pub memory: M,
+    pub layout: Layout,
+}
+
+fn set_bits(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (mask != 0).then(|| mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        bit
+    })
+}
+
+/// Stores `text` in `to`, which has room for it, and pads the last word with zeros.
+#[inline]
+pub fn store_text<W: Word>(to: &[W], text: &[u8]) {
+    let (whole, rest) = text.as_chunks::<8>();
+    for (word, bytes) in to.iter().zip(whole) {
+        word.store(u64::from_ne_bytes(*bytes), Relaxed);
+    }
+    if !rest.is_empty() {
+        let mut bytes = [0; 8];
+        bytes[..rest.len()].copy_from_slice(rest);
+        to[whole.len()].store(u64::from_ne_bytes(bytes), Relaxed);
+    }
+}
+
+impl<M: Memory> Protocol<M> {
+    const ALL_FREE: u64 = u64::MAX >> (64 - M::CHUNK_SLOTS);
+    const SLOT_BYTES: usize = M::SLOT_WORDS * 8;
+
+    /// Makes an empty pool of zeroed memory.
+    pub fn format(memory: M, layout: Layout) -> Self {
+        let pool = Self { memory, layout };
+        (0..layout.chunks).for_each(|chunk| pool.mask(chunk).store(Self::ALL_FREE, Relaxed));
+        pool
+    }
+
+    #[inline]
+    pub fn control(&self, word: Control) -> &M::Word {
+        &self.memory.words()[self.layout.control + word as usize * M::LINE_WORDS]
+    }
+
+    #[inline]
+    pub fn count(&self, kind: usize, count: Count) -> &M::Word {
+        &self.memory.words()[self.layout.ledger + kind * Layout::ledger_stride::<M>() + count as usize]
+    }
+
+    #[inline]
+    fn mask(&self, chunk: usize) -> &M::Word {
+        &self.memory.words()[self.layout.masks + chunk]
+    }
+
+    #[inline]
+    pub fn state(&self, slot: usize) -> State {
+        State(self.memory.words()[self.layout.states + slot].load(Acquire)) // PUBLISH
+    }
+
+    #[inline]
+    pub fn set_state(&self, slot: usize, state: State) {
+        self.memory.words()[self.layout.states + slot].store(state.0, Release); // PUBLISH
+    }
+
+    #[inline]
+    pub fn slot(&self, slot: usize) -> &[M::Word] {
+        &self.memory.words()[self.layout.slots + slot * M::SLOT_WORDS..][..M::SLOT_WORDS]
+    }
+
+    pub fn slot_count(&self) -> usize {
+        self.layout.chunks * M::CHUNK_SLOTS
+    }
+
+    /// The slots of a region that are not free, with their states.
+    fn in_use(&self, region: Region) -> impl Iterator<Item = (usize, State)> {
+        self.layout
+            .chunks_of(region)
+            .flat_map(|chunk| {
+                let used = !self.mask(chunk).load(Relaxed) & Self::ALL_FREE;
+                set_bits(used).map(move |bit| chunk * M::CHUNK_SLOTS + bit)
+            })
+            .map(|slot| (slot, self.state(slot)))
+    }
+
+    fn all_in_use(&self) -> impl Iterator<Item = (usize, State)> {
+        self.in_use(Region::Reserved).chain(self.in_use(Region::General))
+    }
+
+    /// The share of a region's slots that are not free.
+    pub fn usage(&self, region: Region) -> f64 {
+        let chunks = self.layout.chunks_of(region);
+        let slots = chunks.len() * M::CHUNK_SLOTS;
+        let free: u64 = chunks.map(|chunk| u64::from(self.mask(chunk).load(Relaxed).count_ones())).sum();
+        1.0 - free as f64 / slots as f64
+    }
+
+    /// Whether the drainer has anything that it could free in a region.
+    pub fn can_be_relieved(&self, region: Region) -> bool {
+        self.in_use(region).any(|(_, state)| matches!(state.phase(), Phase::Released | Phase::Discarded))
+    }
+}
+
+/// The producers' moves.
+impl<M: Memory> Protocol<M> {
+    #[inline]
+    fn next_slot(&self, claim: &mut Claim) -> Option<usize> {
+        if claim.mask == 0 {
+            self.claim_chunk(claim)?;
+        }
+        let bit = claim.mask.trailing_zeros() as usize;
+        claim.mask &= claim.mask - 1;
+        Some(claim.chunk * M::CHUNK_SLOTS + bit)
+    }
+
+    #[inline(never)]
+    fn claim_chunk(&self, claim: &mut Claim) -> Option<()> {
+        let generation = self.control(Control::Generation).load(Acquire); // GENERATION
+        if claim.full_at == Some(generation) {
+            return None;
+        }
+        let chunks = self.layout.chunks_of(claim.region);
+        // Going round the pool keeps entries roughly in order of time, which compresses well.
+        let first = match claim.region {
+            Region::General => self.control(Control::Cursor).fetch_add(1, Relaxed) as usize % chunks.len(),
+            Region::Reserved => claim.chunk,
+        } + chunks.start;
+        for (skipped, chunk) in (first..chunks.end).chain(chunks.start..first).enumerate() {
+            if self.mask(chunk).load(Relaxed) == 0 {
+                continue;
+            }
+            let mask = self.mask(chunk).swap(0, Acquire) & Self::ALL_FREE; // RECYCLE
+            if mask != 0 {
+                if skipped > 0 && claim.region == Region::General {
+                    self.control(Control::Cursor).fetch_add(skipped as u64, Relaxed);
+                }
+                *claim = Claim { region: claim.region, chunk, mask, full_at: None };
+                return Some(());
+            }
+        }
+        claim.full_at = Some(generation);
+        None
+    }
+
+    fn announce_room(&self) {
+        self.control(Control::Generation).fetch_add(1, Release); // GENERATION
+    }
+
+    /// Gives back the slots that were claimed and not used.
+    pub fn abandon(&self, claim: &mut Claim) {
+        if claim.mask != 0 {
+            self.mask(claim.chunk).fetch_or(std::mem::take(&mut claim.mask), Release); // RECYCLE
+            self.announce_room();
+        }
+    }
+
+    /// Returns the entry's first slot and its state. `words` must fit in one slot.
+    #[inline]
+    pub fn fetch(&self, claim: &mut Claim, kind: Kind, words: &[u64], text: &[u8]) -> Option<(usize, State)> {
+        let head = self.next_slot(claim)?;
+        let (fixed, rest) = self.slot(head).split_at(words.len());
+        for (word, value) in fixed.iter().zip(words) {
+            word.store(*value, Relaxed);
+        }
+        let (near, far) = text.split_at(text.len().min(rest.len() * 8));
+        store_text(rest, near);
+        let next = if far.is_empty() { 0 } else { self.fetch_tail(claim, head, far)? };
+        // Only now is the entry visible, so nobody sees what the slot held before.
+        let state = State::new(Phase::Fetched, kind, words.len() * 8 + text.len(), next);
+        self.set_state(head, state);
+        Some((head, state))
+    }
+
+    #[inline(never)]
+    fn fetch_tail(&self, claim: &mut Claim, head: usize, text: &[u8]) -> Option<usize> {
+        let too_long = text.len() + Self::SLOT_BYTES > State::MAX_LEN;
+        let mut next = 0;
+        // Back to front, so that each slot knows its successor.
+        for (linked, piece) in text.chunks(Self::SLOT_BYTES).rev().enumerate() {
+            let Some(slot) = (!too_long).then(|| self.next_slot(claim)).flatten() else {
+                self.unfetch(head, next, linked);
+                return None;
+            };
+            store_text(self.slot(slot), piece);
+            self.set_state(slot, State::new(Phase::Tail, Kind::new(0), 0, next));
+            next = slot;
+        }
+        Some(next)
+    }
+
+    #[cold]
+    fn unfetch(&self, head: usize, mut tail: usize, tail_slots: usize) {
+        let give_back = |slot: usize| {
+            self.set_state(slot, State::EMPTY);
+            self.mask(slot / M::CHUNK_SLOTS).fetch_or(1 << (slot % M::CHUNK_SLOTS), Release); // RECYCLE
+        };
+        give_back(head);
+        for _ in 0..tail_slots {
+            let next = self.state(tail).next();
+            give_back(tail);
+            tail = next % self.slot_count();
+        }
+        self.announce_room();
+    }
+
+    pub fn ask_flush(&self) -> u64 {
+        self.control(Control::FlushAsked).fetch_add(1, AcqRel).wrapping_add(1) // FLUSH_ASKED
+    }
+
+    pub fn flush_served(&self, flush: u64) -> bool {
+        self.control(Control::FlushServed).load(Acquire) >= flush // FLUSH_SERVED
+    }
+}
+
+/// Reading, which trusts nothing that it finds.
+impl<M: Memory> Protocol<M> {
+    /// Calls `visit` for each slot of an entry. Returns `None` at the first sign of a broken chain.
+    #[inline]
+    fn walk(&self, head: usize, state: State, mut visit: impl FnMut(usize, State)) -> Option<()> {
+        visit(head, state);
+        let mut link = state;
+        for _ in 1..state.len().div_ceil(Self::SLOT_BYTES) {
+            let slot = Some(link.next()).filter(|&slot| slot < self.slot_count())?;
+            link = Some(self.state(slot)).filter(|tail| tail.phase() == Phase::Tail && !tail.is_taken())?;
+            visit(slot, link);
+        }
+        Some(())
+    }
+
+    #[inline]
+    pub fn read<'b>(&self, head: usize, state: State, buffer: &'b mut Vec<u64>) -> Option<Record<'b>> {
+        let words = state.len().div_ceil(8);
+        buffer.clear();
+        self.walk(head, state, |slot, _| {
+            let wanted = (words - buffer.len()).min(M::SLOT_WORDS);
+            buffer.extend(self.slot(slot)[..wanted].iter().map(|word| word.load(Acquire))); // UPDATE
+        })?;
+        let finished = state.phase() == Phase::Released;
+        Some(Record { kind: state.kind(), words: buffer, len: state.len(), finished })
+    }
+
+    pub fn iterate(&self, mut visit: impl FnMut(Record<'_>)) {
+        let mut buffer = Vec::new();
+        for (slot, state) in self.all_in_use() {
+            if state.phase() != Phase::Fetched {
+                continue;
+            }
+            // Twice the same contents under the same state: the slot was not reused in mid-read.
+            let first = self.read(slot, state, &mut buffer).map(|record| record.words.to_vec());
+            if let Some(record) = self.read(slot, state, &mut buffer)
+                && first.as_deref() == Some(record.words)
+                && self.state(slot) == state
+            {
+                visit(record);
+            }
+        }
+    }
+}
+
+/// The drainer's moves.
+impl<M: Memory> Protocol<M> {
+    /// Picks up after an earlier drainer. What it took is freed if it was `kept`, else drained again.
+    pub fn resume(&self, kept: bool) -> Taken {
+        let mut taken = Taken {
+            masks: vec![0; self.layout.chunks],
+            counts: [0; Kind::COUNT],
+            flush: self.control(Control::FlushServed).load(Relaxed),
+            corrupt: 0,
+            heads: Vec::new(),
+            buffer: Vec::new(),
+        };
+        let counted = if kept { Count::Drained } else { Count::Delivered };
+        for kind in 0..M::KINDS {
+            taken.counts[kind] = self.count(kind, counted).load(Relaxed);
+        }
+        for (slot, state) in self.all_in_use().filter(|(_, state)| state.is_taken()) {
+            match state.phase() {
+                Phase::Corrupt => {}
+                _ if kept => taken.masks[slot / M::CHUNK_SLOTS] |= 1 << (slot % M::CHUNK_SLOTS),
+                _ => self.set_state(slot, state.with_taken(false)),
+            }
+        }
+        if kept {
+            self.commit(&mut taken);
+        }
+        taken
+    }
+
+    /// Hands over the released entries and, if asked, the unreleased ones. Returns the slots taken.
+    pub fn drain(&self, taken: &mut Taken, unfinished: bool, mut handle: impl FnMut(Record<'_>)) -> usize {
+        taken.flush = self.control(Control::FlushAsked).load(Acquire); // FLUSH_ASKED
+        self.control(Control::Heartbeat).fetch_add(1, Relaxed);
+
+        // Definitions are listed last and handled first: whatever an entry refers to is then before it.
+        let mut heads = std::mem::take(&mut taken.heads);
+        heads.clear();
+        self.list(Region::General, taken, unfinished, &mut heads);
+        let general = heads.len();
+        self.list(Region::Reserved, taken, unfinished, &mut heads);
+        let (general, reserved) = heads.split_at(general);
+        let slots =
+            reserved.iter().chain(general).map(|&head| self.take(head as usize, taken, &mut handle)).sum();
+        taken.heads = heads;
+
+        for kind in 0..M::KINDS {
+            self.count(kind, Count::Drained).store(taken.counts[kind], Relaxed);
+        }
+        slots
+    }
+
+    fn list(&self, region: Region, taken: &Taken, unfinished: bool, heads: &mut Vec<u32>) {
+        for chunk in self.layout.chunks_of(region) {
+            for bit in set_bits(!(self.mask(chunk).load(Relaxed) | taken.masks[chunk]) & Self::ALL_FREE) {
+                let slot = chunk * M::CHUNK_SLOTS + bit;
+                match self.state(slot).phase() {
+                    Phase::Empty | Phase::Tail => {}
+                    Phase::Fetched if !unfinished => {}
+                    _ => heads.push(slot as u32),
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn take(&self, head: usize, taken: &mut Taken, handle: &mut impl FnMut(Record<'_>)) -> usize {
+        let state = self.state(head);
+        match state.phase() {
+            Phase::Discarded => {}
+            Phase::Fetched | Phase::Released => match self.read(head, state, &mut taken.buffer) {
+                Some(record) => {
+                    let count = &mut taken.counts[state.kind().index()];
+                    *count = count.wrapping_add(1);
+                    handle(record);
+                }
+                None => taken.corrupt += 1,
+            },
+            _ => taken.corrupt += 1,
+        }
+        let mut slots = 0;
+        let sound = if state.phase() == Phase::Corrupt { State::EMPTY } else { state };
+        self.walk(head, sound, |slot, state| {
+            self.set_state(slot, state.with_taken(true));
+            taken.masks[slot / M::CHUNK_SLOTS] |= 1 << (slot % M::CHUNK_SLOTS);
+            slots += 1;
+        });
+        slots
+    }
+
+    /// Frees what was taken. A drainer that dies in here is made good by `resume(true)`.
+    pub fn commit(&self, taken: &mut Taken) {
+        for (chunk, mask) in taken.masks.iter_mut().enumerate().filter(|(_, mask)| **mask != 0) {
+            set_bits(*mask).for_each(|bit| self.set_state(chunk * M::CHUNK_SLOTS + bit, State::EMPTY));
+            self.mask(chunk).fetch_or(std::mem::take(mask), Release); // RECYCLE
+        }
+        for kind in 0..M::KINDS {
+            self.count(kind, Count::Delivered).store(taken.counts[kind], Relaxed);
+        }
+        self.announce_room();
+        self.control(Control::Commits).fetch_add(1, Release);
+        self.control(Control::FlushServed).store(taken.flush, Release); // FLUSH_SERVED
+    }
+}
