@@ -1,1 +1,23 @@
-//! x
+//! Everything between a backend and a dataset: [`records`] travel through a [`pool`] to the [`writer`],
+//! which joins them into the rows of [`tables`] and stores those in a [`dataset`] of Parquet files.
+//! There is no vendor code here.
+
+pub mod clock;
+pub mod dataset;
+mod encode;
+pub mod files;
+pub mod handover;
+pub mod journal;
+pub mod names;
+pub mod options;
+pub mod process;
+pub mod records;
+pub mod schema;
+pub mod summary;
+pub mod tables;
+pub mod writer;
+
+pub use gprofcollect_pool as pool;
+
+/// The version of the dataset format. Each Parquet file and each journal block carries it.
+pub const FORMAT_VERSION: u32 = 1;

@@ -181,6 +181,21 @@ impl Drainer {
         }
     }
 
+    /// Leaves the pool to another drainer. Returns whether it is closed by now: its owner may then have
+    /// seen this drainer still attached, and be relying on it.
+    pub fn detach(self) -> bool {
+        let offset = self.protocol.control_offset(Control::Closed) as u64 * 8;
+        drop(self.protocol);
+        let mut word = [0; 8];
+        let read = File::open(&self.path).and_then(|file| file.read_exact_at(&mut word, offset));
+        read.is_ok() && u64::from_ne_bytes(word) == CLOSED
+    }
+
+    /// Where the pool's file is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Commits, and removes the pool's file. The memory is freed once the owner has let go of it too.
     pub fn close(mut self) -> io::Result<Books> {
         self.commit();

@@ -103,7 +103,12 @@ impl<M: Memory> Protocol<M> {
 
     #[inline]
     pub fn control(&self, word: Control) -> &M::Word {
-        &self.memory.words()[self.layout.control + word as usize * M::LINE_WORDS]
+        &self.memory.words()[self.control_offset(word)]
+    }
+
+    #[inline]
+    pub fn control_offset(&self, word: Control) -> usize {
+        self.layout.control + word as usize * M::LINE_WORDS
     }
 
     #[inline]

@@ -1,0 +1,326 @@
+//! The options of a collection. Each is a flag of `run` and a variable, and is defined here alone.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use nix::sys::statvfs::statvfs;
+use nix::unistd::{AccessFlags, access};
+
+use crate::pool::{MAX_BYTES, MIN_BYTES, OnFull};
+
+/// Set for a traced program, so that all its processes share a `run_id`.
+pub const RUN_VARIABLE: &str = "GPROFCOLLECT_RUN_ID";
+/// Set by `run`: where its processes hand their pools over.
+pub const LAUNCHER_VARIABLE: &str = "GPROFCOLLECT_LAUNCHER";
+/// ROCm 5 finds tools through this variable alone.
+pub const HSA_TOOLS_VARIABLE: &str = "HSA_TOOLS_LIB";
+
+/// What is recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each field is the table of that name")]
+pub struct Trace {
+    pub kernels: bool,
+    pub copies: bool,
+    pub ranges: bool,
+    pub allocations: bool,
+}
+
+/// The settings, parsed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each field has its help in `SETTINGS`")]
+pub struct Options {
+    pub output: Option<PathBuf>,
+    pub trace: Trace,
+    pub pool_size: u64,
+    pub pool_dir: Option<PathBuf>,
+    pub on_full: OnFull,
+    pub quiet: bool,
+}
+
+/// One option.
+pub struct Setting {
+    /// The long flag, without dashes.
+    pub flag: &'static str,
+    /// Its short flags.
+    pub short: &'static [char],
+    /// Its environment variable.
+    pub variable: &'static str,
+    /// What to call its value. `None` for a switch.
+    pub value: Option<&'static str>,
+    /// One line for `--help`.
+    pub help: &'static str,
+    apply: fn(&mut Options, &OsStr) -> Result<(), String>,
+}
+
+/// The dataset's directory.
+pub const OUTPUT: Setting = Setting {
+    flag: "output",
+    short: &['o', 'd'],
+    variable: "GPROFCOLLECT_OUTPUT",
+    value: Some("DIR"),
+    help: "The dataset to create or add a run to [default: gprof-<job id, or time and pid>]",
+    apply: |options, value| set(&mut options.output, Ok(Some(value.into()))),
+};
+
+/// What to record.
+pub const TRACE: Setting = Setting {
+    flag: "trace",
+    short: &[],
+    variable: "GPROFCOLLECT_TRACE",
+    value: Some("LIST"),
+    help: "What to record, of kernels, copies, ranges, allocations and all; +NAME adds to the default \
+           [default: kernels,copies,ranges]",
+    apply: |options, value| set(&mut options.trace, parse_trace(&word(value))),
+};
+
+/// Where pools are.
+pub const POOL_DIR: Setting = Setting {
+    flag: "pool-dir",
+    short: &[],
+    variable: "GPROFCOLLECT_POOL_DIR",
+    value: Some("DIR"),
+    help: "A local directory for the pools [default: /dev/shm if it has room to spare, else the temporary one]",
+    apply: |options, value| set(&mut options.pool_dir, Ok(Some(value.into()))),
+};
+
+/// Every option.
+pub const SETTINGS: [Setting; 6] = [
+    OUTPUT,
+    TRACE,
+    Setting {
+        flag: "pool-size",
+        short: &[],
+        variable: "GPROFCOLLECT_POOL_SIZE",
+        value: Some("SIZE"),
+        help: "Shared memory for each process's records, 1M to 8G [default: 32M]",
+        apply: |options, value| set(&mut options.pool_size, parse_size(&word(value))),
+    },
+    POOL_DIR,
+    Setting {
+        flag: "on-full",
+        short: &[],
+        variable: "GPROFCOLLECT_ON_FULL",
+        value: Some("drop|block"),
+        help: "When a pool is full, drop records and count them, or make the program wait [default: drop]",
+        apply: |options, value| set(&mut options.on_full, parse_on_full(&word(value))),
+    },
+    Setting {
+        flag: "quiet",
+        short: &['q'],
+        variable: "GPROFCOLLECT_QUIET",
+        value: None,
+        help: "Print no summary, unless records were lost",
+        apply: |options, value| set(&mut options.quiet, parse_switch(&word(value))),
+    },
+];
+
+const DEFAULT_TRACE: Trace = Trace { kernels: true, copies: true, ranges: true, allocations: false };
+
+impl Default for Options {
+    fn default() -> Self {
+        let pool = crate::pool::Config::default();
+        Self {
+            output: None,
+            trace: DEFAULT_TRACE,
+            pool_size: pool.bytes,
+            pool_dir: None,
+            on_full: pool.on_full,
+            quiet: false,
+        }
+    }
+}
+
+impl Options {
+    /// Takes each setting from `flag`, else from its variable, where an empty one counts as unset.
+    /// The error is one line that names the setting, its value and the fix.
+    pub fn read(flag: impl Fn(&Setting) -> Option<OsString>) -> Result<Self, String> {
+        let mut options = Self::default();
+        for setting in &SETTINGS {
+            let (source, value) = match (flag(setting), std::env::var_os(setting.variable)) {
+                (Some(value), _) => (format!("--{} ", setting.flag), value),
+                (None, Some(value)) if !value.is_empty() => (format!("{}=", setting.variable), value),
+                _ => continue,
+            };
+            let applied = if value.is_empty() {
+                Err("give a value".into())
+            } else {
+                (setting.apply)(&mut options, &value)
+            };
+            applied.map_err(|fix| format!("{source}{}: {fix}", value.display()))?;
+        }
+        if let Some(directory) = &mut options.pool_dir {
+            *directory = absolute(directory)?;
+            if !is_writable_directory(directory) {
+                return Err(format!(
+                    "cannot put pools in {}: name a writable local directory",
+                    directory.display()
+                ));
+            }
+        }
+        Ok(options)
+    }
+
+    /// The dataset's absolute path, so that a `chdir` changes nothing. Without `--output`, a new name.
+    pub fn choose_output(&self) -> Result<PathBuf, String> {
+        let default = || {
+            let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+            let name = crate::process::job().unwrap_or_else(|| format!("{seconds}-{}", std::process::id()));
+            format!("gprof-{}", name.replace('/', "_")).into()
+        };
+        absolute(&self.output.clone().unwrap_or_else(default))
+    }
+
+    /// The directories to try for a pool, best first. NCCL and data loaders need `/dev/shm` too, so a pool
+    /// takes at most an eighth of what is free there.
+    pub fn pool_directories(&self) -> Vec<PathBuf> {
+        if let Some(directory) = &self.pool_dir {
+            return vec![directory.clone()];
+        }
+        let roomy = |shm: &PathBuf| {
+            statvfs(shm)
+                .is_ok_and(|space| space.blocks_available() * space.fragment_size() / 8 >= self.pool_size)
+        };
+        let shared = Some(PathBuf::from("/dev/shm")).filter(roomy);
+        shared.into_iter().chain(absolute(&std::env::temp_dir())).chain(["/tmp".into()]).collect()
+    }
+}
+
+/// Whether this user can create files in `path`.
+pub fn is_writable_directory(path: &Path) -> bool {
+    path.is_dir() && access(path, AccessFlags::W_OK | AccessFlags::X_OK).is_ok()
+}
+
+/// `list` with `library` at its end, or `None` if it is there already.
+pub fn with_library(list: Option<OsString>, library: &Path, separator: char) -> Option<OsString> {
+    let mut list = list.unwrap_or_default();
+    let library = library.as_os_str();
+    if list
+        .as_encoded_bytes()
+        .split(|byte| b" :".contains(byte))
+        .any(|item| item == library.as_encoded_bytes())
+    {
+        return None;
+    }
+    if !list.is_empty() {
+        list.push(separator.to_string());
+    }
+    list.push(library);
+    Some(list)
+}
+
+fn absolute(path: &Path) -> Result<PathBuf, String> {
+    std::path::absolute(path)
+        .map_err(|error| format!("cannot resolve {}: {error}; give an absolute path", path.display()))
+}
+
+fn set<T>(field: &mut T, value: Result<T, String>) -> Result<(), String> {
+    value.map(|value| *field = value)
+}
+
+fn word(value: &OsStr) -> String {
+    value.to_string_lossy().trim().to_ascii_lowercase()
+}
+
+fn parse_trace(list: &str) -> Result<Trace, String> {
+    let items: Vec<&str> = list.split([',', ' ']).filter(|item| !item.is_empty()).collect();
+    let choices = "kernels, copies, ranges, allocations and all";
+    if items.is_empty() {
+        return Err(format!("choose from {choices}"));
+    }
+    let mut trace = if items[0].starts_with('+') { DEFAULT_TRACE } else { Trace::default() };
+    for item in items {
+        match item.strip_prefix('+').unwrap_or(item) {
+            "kernels" => trace.kernels = true,
+            "copies" => trace.copies = true,
+            "ranges" => trace.ranges = true,
+            "allocations" => trace.allocations = true,
+            "all" => trace = Trace { allocations: true, ..DEFAULT_TRACE },
+            other => return Err(format!("cannot trace `{other}`; choose from {choices}")),
+        }
+    }
+    Ok(trace)
+}
+
+fn parse_size(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+    let shift = match unit {
+        "" | "b" => Some(0),
+        "k" | "kb" | "kib" => Some(10),
+        "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
+        _ => None,
+    };
+    let bytes =
+        number.trim().parse::<f64>().ok().zip(shift).map(|(number, shift)| number * f64::from(1 << shift));
+    bytes
+        .map(|bytes| bytes as u64)
+        .filter(|bytes| (MIN_BYTES..=MAX_BYTES).contains(bytes))
+        .ok_or_else(|| "give a size from 1M to 8G, such as 64M".into())
+}
+
+fn parse_on_full(text: &str) -> Result<OnFull, String> {
+    match text {
+        "drop" => Ok(OnFull::Drop),
+        "block" => Ok(OnFull::Block),
+        _ => Err("choose drop or block".into()),
+    }
+}
+
+fn parse_switch(text: &str) -> Result<bool, String> {
+    match text {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err("choose 1 or 0".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(flag: &str, value: &str) -> Result<Options, String> {
+        Options::read(|setting| (setting.flag == flag).then(|| value.into()))
+    }
+
+    #[test]
+    fn a_list_replaces_the_default_and_a_plus_adds_to_it() {
+        let trace = |list| read("trace", list).unwrap().trace;
+        assert_eq!(
+            trace("Copies, allocations,"),
+            Trace { copies: true, allocations: true, ..Trace::default() }
+        );
+        assert_eq!(trace("ranges,+kernels"), Trace { ranges: true, kernels: true, ..Trace::default() });
+        assert_eq!(
+            trace("+allocations"),
+            Trace { kernels: true, copies: true, ranges: true, allocations: true }
+        );
+        assert_eq!(trace("all"), trace("+allocations"));
+    }
+
+    #[test]
+    fn a_size_reads_the_same_however_it_is_typed() {
+        for text in ["1572864", "1536k", "1.5M", "1.5 MiB", " 1.5mb "] {
+            assert_eq!(read("pool-size", text).unwrap().pool_size, 3 << 19, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_error_names_the_flag_and_the_value() {
+        let sizes = ["32", "9G", "-4M", "1,5M", "nan", "M", "4é"].map(|size| ("pool-size", size));
+        let others =
+            [("trace", "kernel"), ("trace", ","), ("on-full", "wait"), ("output", ""), ("quiet", "2")];
+        for (flag, value) in sizes.into_iter().chain(others) {
+            assert!(read(flag, value).unwrap_err().starts_with(&format!("--{flag} {value}: ")), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_library_joins_a_list_once() {
+        let with = |list: &str| with_library(Some(list.into()), Path::new("/l.so"), ':');
+        assert_eq!(
+            [with(""), with("/a.so"), with("/a.so /l.so")],
+            [Some("/l.so".into()), Some("/a.so:/l.so".into()), None]
+        );
+    }
+}

@@ -1,0 +1,133 @@
+//! Who is being traced. A pool carries this as its label, so that any writer can take the pool on.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::{env, fs, process};
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock;
+
+/// Where launchers of parallel jobs put the rank. The innermost launcher comes first.
+const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+const JOB_VARIABLES: [&str; 3] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
+const MAX_COMMAND_BYTES: usize = 32 << 10;
+
+/// What is known of a process when it starts to record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "a field without a comment is the column of that name in `processes`")]
+pub struct Process {
+    pub process_id: i64,
+    pub run_id: i64,
+    pub rank: Option<i64>,
+    pub job: Option<String>,
+    pub host: String,
+    pub pid: i64,
+    pub parent_pid: i64,
+    pub command: String,
+    /// On the steady clock.
+    pub start: u64,
+    /// Turns the steady clock into dataset time. It is fixed, so a step of the wall clock bends nothing.
+    pub epoch_offset: i64,
+    /// The absolute path of its dataset.
+    pub output: OsString,
+}
+
+impl Process {
+    /// Describes the calling process, under a new `process_id`.
+    pub fn current(run_id: i64, output: OsString) -> Self {
+        Self {
+            process_id: fresh_id(),
+            run_id,
+            rank: RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok()),
+            job: job(),
+            host: host(),
+            pid: process::id().into(),
+            parent_pid: std::os::unix::process::parent_id().into(),
+            command: shell_words(&fs::read("/proc/self/cmdline").unwrap_or_default()),
+            start: clock::now(),
+            epoch_offset: clock::epoch_offset(),
+            output,
+        }
+    }
+
+    /// A time on the steady clock as dataset time. `None` for 0, which means unknown.
+    #[inline]
+    pub fn time(&self, steady: u64) -> Option<i64> {
+        (steady != 0).then(|| (steady as i64).wrapping_add(self.epoch_offset))
+    }
+
+    /// As a pool's label.
+    pub fn to_label(&self) -> Vec<u8> {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+
+    /// From a pool's label.
+    pub fn from_label(label: &[u8]) -> std::io::Result<Self> {
+        Ok(serde_json::from_slice(label)?)
+    }
+}
+
+/// The scheduler's id of the job that this process is part of.
+pub fn job() -> Option<String> {
+    JOB_VARIABLES.iter().find_map(|name| env::var(name).ok().filter(|job| !job.is_empty()))
+}
+
+/// This host's name.
+pub fn host() -> String {
+    String::from_utf8_lossy(nix::unistd::gethostname().unwrap_or_default().as_bytes()).into_owned()
+}
+
+/// The id of a run that starts here. The tasks of a Slurm step start apart, and all get the same one.
+pub fn new_run_id() -> i64 {
+    let variable = |name| env::var(name).unwrap_or_default();
+    if variable("SLURM_STEP_NUM_TASKS").parse().is_ok_and(|tasks: u32| tasks > 1) {
+        let step = ["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"];
+        return id_from(&step.map(variable).join("/"));
+    }
+    fresh_id()
+}
+
+/// An id that differs between hosts, containers, and the programs that one pid runs in turn.
+pub fn fresh_id() -> i64 {
+    let random = fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap_or_default();
+    id_from(&format!("{random}/{}/{}/{}/{}", host(), process::id(), clock::now(), clock::epoch_offset()))
+}
+
+/// A hash of 48 bits, which a double holds exactly. It must never change: `device_id` is stable by it.
+pub fn id_from(text: &str) -> i64 {
+    (twox_hash::XxHash3_64::oneshot(text.as_bytes()) >> 16) as i64
+}
+
+/// Quotes a word so that a POSIX shell reads it back as it is.
+pub fn shell_word(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "%+,-./:=@_".contains(c)) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+fn shell_words(cmdline: &[u8]) -> String {
+    let words = cmdline.strip_suffix(b"\0").unwrap_or(cmdline).split(|&byte| byte == 0);
+    let command = words.map(|word| shell_word(&String::from_utf8_lossy(word))).collect::<Vec<_>>().join(" ");
+    crate::names::shorten(&command, MAX_COMMAND_BYTES).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_the_command_back_word_for_word() {
+        let cmdline = b"printf\0[%s]\0a b\0\0it's\0$(date);\0--x=1\0";
+        let output = process::Command::new("sh").args(["-c", &shell_words(cmdline)]).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), "[a b][][it's][$(date);][--x=1]");
+    }
+
+    #[test]
+    fn the_hash_behind_device_ids_is_xxh3() {
+        // The published XXH3-64 of empty input.
+        assert_eq!(id_from(""), 0x2d06_8005_38d3_94c2 >> 16);
+    }
+}

@@ -1,0 +1,256 @@
+//! What backends put in a pool: a fixed part, which is one of these types, and then text.
+//!
+//! Times are on the clock of [`clock::now`](crate::clock::now). In times and ids, 0 means unknown.
+//! The layouts are private to a release: changing one raises the pool's version.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::pool::{self, Entry, Kind};
+
+/// A record's fixed part.
+pub trait Record: Part {
+    /// The kind that it travels as.
+    const KIND: Kind;
+    /// The table whose `losses` it counts towards.
+    const TABLE: &'static str;
+
+    /// The fixed part and the text of an entry, if that is of this type.
+    #[inline]
+    fn parse<'a>(entry: &pool::Record<'a>) -> Option<(&'a Self, &'a [u8])> {
+        let words = entry.words().get(..Self::WORDS).filter(|_| entry.kind() == Self::KIND)?;
+        Some((bytemuck::from_bytes(bytemuck::cast_slice(words)), entry.text(Self::WORDS)))
+    }
+}
+
+/// A whole number of words: a record, or a field of one that is written on its own.
+pub trait Part: Pod {
+    /// Its size in words.
+    const WORDS: usize = size_of::<Self>() / 8;
+
+    /// Its words.
+    #[inline]
+    fn words(&self) -> &[u64] {
+        bytemuck::must_cast_slice(std::slice::from_ref(self))
+    }
+
+    /// Reads one from an entry in flight, at a byte offset that `offset_of!` gives.
+    #[inline]
+    fn load(entry: &Entry<'_>, offset: usize) -> Self {
+        let mut part = Self::zeroed();
+        let words: &mut [u64] = bytemuck::must_cast_slice_mut(std::slice::from_mut(&mut part));
+        words.iter_mut().enumerate().for_each(|(index, word)| *word = entry.word(offset / 8 + index));
+        part
+    }
+
+    /// Writes it into an entry in flight, at a byte offset that `offset_of!` gives.
+    #[inline]
+    fn store(&self, entry: &Entry<'_>, offset: usize) {
+        entry.write(offset / 8, self.words());
+    }
+}
+
+impl<T: Pod> Part for T {}
+
+macro_rules! parts {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {$(
+        $(#[$doc])*
+        #[repr(C, align(8))]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+        #[allow(missing_docs, reason = "a field without a comment is the column of that name")]
+        pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
+    )*};
+}
+
+macro_rules! records {
+    ($($(#[$doc:meta])* $name:ident($kind:literal, $table:literal) $fields:tt)*) => {
+        parts! { $($(#[$doc])* $name $fields)* }
+        $(impl Record for $name {
+            const KIND: Kind = Kind::new($kind);
+            const TABLE: &'static str = $table;
+        }
+        const _: () = assert!($name::WORDS <= pool::MAX_WORDS);)*
+
+        /// Each kind of record, with its table.
+        pub const KINDS: &[(Kind, &str)] = &[$(($name::KIND, $table)),*];
+    };
+}
+
+/// An enumeration that is safe to read from any bits, with the text that each value has in a table.
+macro_rules! codes {
+    ($($(#[$doc:meta])* $name:ident($repr:ty) { $($value:ident = $code:literal $text:literal,)* })*) => {$(
+        $(#[$doc])*
+        #[repr(transparent)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+        pub struct $name($repr);
+
+        impl $name {
+            $(#[doc = concat!("`", $text, "`")] pub const $value: Self = Self($code);)*
+
+            /// `None` for the default, which means unknown.
+            pub fn text(self) -> Option<&'static str> {
+                match self.0 {
+                    $($code => Some($text),)*
+                    _ => None,
+                }
+            }
+        }
+    )*};
+}
+
+codes! {
+    /// How far GPU work has come. The default marks an entry that is not yet known to be GPU work.
+    Status(u64) { UNFINISHED = 1 "unfinished", OK = 2 "ok", UNTIMED = 3 "untimed", }
+    /// Where memory is.
+    Memory(u32) { DEVICE = 1 "device", PINNED = 2 "pinned", PAGEABLE = 3 "pageable", }
+    /// How a marker was made.
+    RangeKind(u32) { PUSH = 1 "push", START = 2 "start", MARK = 3 "mark", }
+    /// What happened to memory.
+    MemoryOperation(u32) { ALLOCATE = 1 "allocate", FREE = 2 "free", GRANT = 3 "grant", }
+    /// HSA's segment of a memory pool.
+    Segment(u32) { GLOBAL = 1 "global", READONLY = 2 "readonly", PRIVATE = 3 "private", GROUP = 4 "group", }
+    /// What happened to a queue.
+    QueueOperation(u32) { CREATE = 1 "create", DESTROY = 2 "destroy", }
+    /// Where a code object was loaded from.
+    Storage(u64) { FILE = 1 "file", MEMORY = 2 "memory", }
+    /// How much a diagnostic matters.
+    Severity(u64) { WARNING = 1 "warning", ERROR = 2 "error", }
+}
+
+/// A GPU's `device_id` and `gpu` in one word. The default is no GPU.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Device(u64);
+
+impl Device {
+    /// `identity` is any text that is stable for the device and differs between devices.
+    pub fn new(identity: &str, gpu: u16) -> Self {
+        Self(crate::process::id_from(identity).max(1).cast_unsigned() << 16 | u64::from(gpu))
+    }
+
+    /// The `device_id` column.
+    pub fn id(self) -> Option<i64> {
+        (self.0 != 0).then_some((self.0 >> 16) as i64)
+    }
+
+    /// The `gpu` column.
+    pub fn gpu(self) -> Option<i64> {
+        (self.0 != 0).then_some(i64::from(self.0 as u16))
+    }
+}
+
+parts! {
+    /// Who asked for something, and when. The text of GPU work is the name of that range.
+    Origin { time: u64, range_id: u64, thread_id: u64, }
+
+    /// How GPU work ended. It is the first field of [`Kernel`] and of [`Transfer`].
+    Outcome { status: Status, start: u64, end: u64, complete: u64, }
+
+    /// What a dispatch packet says.
+    Dispatch {
+        dispatch_id: u64,
+        queue_index: u64,
+        signal_handle: u64,
+        device: Device,
+        kernel_id: u32,
+        queue_id: u32,
+        /// In work-items, or in blocks if `grid_counts_blocks` is 1.
+        grid: [u32; 3],
+        shared_bytes: u32,
+        scratch_bytes: u32,
+        block: [u16; 3],
+        grid_counts_blocks: u16,
+        padding: u32,
+    }
+
+    /// One side of a copy.
+    Place { address: u64, device: Device, memory: Memory, padding: u32, }
+
+    /// What a kernel takes, however it is launched. `wave_size` is 0 where the registers are unknown.
+    Resources {
+        kernarg_bytes: u32,
+        shared_bytes: u32,
+        scratch_bytes: u32,
+        registers: u32,
+        accum_registers: u32,
+        scalar_registers: u32,
+        wave_size: u32,
+        padding: u32,
+    }
+}
+
+records! {
+    /// A dispatch, fetched at its launch and released at its end.
+    Kernel(0, "kernels") { outcome: Outcome, origin: Origin, dispatch: Dispatch, }
+
+    /// A copy, or a fill, whose `src` is the default.
+    Transfer(1, "copies") {
+        outcome: Outcome,
+        origin: Origin,
+        copy_id: u64,
+        dispatch_id: u64,
+        bytes: u64,
+        src: Place,
+        dst: Place,
+    }
+
+    /// A marker, fetched at its start and released at its end. The text is its name.
+    Range(2, "ranges") {
+        range_id: u64,
+        /// `range_id` there is the parent.
+        origin: Origin,
+        end: u64,
+        kind: RangeKind,
+        depth: u32,
+        /// The id that the vendor's own library gave it, for the collector to hand back.
+        vendor_id: u64,
+    }
+
+    /// Something that happened to memory.
+    Allocation(3, "allocations") {
+        origin: Origin,
+        address: u64,
+        bytes: u64,
+        device: Device,
+        /// All ones if unknown.
+        flags: u64,
+        operation: MemoryOperation,
+        memory: Memory,
+        segment: Segment,
+        is_code: u32,
+    }
+
+    /// A queue was created or destroyed.
+    Queue(4, "queues") { origin: Origin, queue_id: u64, device: Device, operation: QueueOperation, packets: u32, }
+
+    /// A definition: a module was loaded. The text is its URI.
+    CodeObject(5, "code_objects") {
+        code_object_id: u64,
+        time: u64,
+        device: Device,
+        storage: Storage,
+        load_address: u64,
+        load_bytes: u64,
+        load_delta: i64,
+    }
+
+    /// A definition: a module was unloaded, and its kernels with it.
+    Unload(6, "code_objects") { code_object_id: u64, time: u64, }
+
+    /// A definition: a kernel was loaded. The text is its mangled name.
+    Symbol(7, "kernel_symbols") {
+        kernel_id: u64,
+        code_object_id: u64,
+        address: u64,
+        device: Device,
+        resources: Resources,
+    }
+
+    /// A definition: a backend attached. The text is its name, a space, and the libraries that it found.
+    Backend(8, "processes") { time: u64, }
+
+    /// A definition: work that a backend knows it missed. The text is the table, a space, and the cause.
+    Loss(9, "losses") { time: u64, lost: u64, }
+
+    /// A definition: a message, which is the text.
+    Diagnostic(10, "diagnostics") { time: u64, severity: Severity, }
+}

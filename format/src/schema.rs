@@ -1,0 +1,327 @@
+//! What a table's declaration turns into: a row type, an Arrow schema, a builder and a page of the docs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::builder::{BooleanBuilder, Int64Builder, StringBuilder};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, Int64Type};
+use arrow_array::{Array, ArrayRef, Int64Array, RecordBatch};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use serde_json::json;
+
+use crate::process::Process;
+
+/// A column's type, and with it its encoding. Every integer has 64 bits, so no product overflows in SQL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    /// An integer that takes few values: dictionary-encoded.
+    Int,
+    /// An integer that is close to the one before: delta-encoded.
+    Delta,
+    /// True or false.
+    Bool,
+    /// Text that repeats: an Arrow dictionary, and a category in pandas.
+    Category,
+    /// Text that does not.
+    Text,
+}
+
+/// A column.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub struct Column {
+    pub name: &'static str,
+    pub type_: Type,
+    pub doc: &'static str,
+}
+
+/// The columns that every table starts with.
+pub const COMMON: [Column; 2] = [
+    Column {
+        name: "process_id",
+        type_: Type::Delta,
+        doc: "The traced process: unique across hosts, runs and `exec`.",
+    },
+    Column { name: "rank", type_: Type::Delta, doc: "Its rank in a parallel job." },
+];
+
+/// A table.
+#[derive(Debug)]
+pub struct Table {
+    /// Its folder in a dataset.
+    pub name: &'static str,
+    /// What a row is.
+    pub doc: &'static str,
+    /// Its columns after the [`COMMON`] ones.
+    pub columns: &'static [Column],
+}
+
+impl Table {
+    /// All its columns.
+    pub fn all_columns(&self) -> impl Iterator<Item = &'static Column> + use<> {
+        COMMON.iter().chain(self.columns)
+    }
+
+    /// Its Arrow schema. Any column may hold nulls, since some source will not know it.
+    pub fn schema(&self) -> SchemaRef {
+        let fields = self.all_columns().map(|column| {
+            let type_ = match column.type_ {
+                Type::Int | Type::Delta => DataType::Int64,
+                Type::Bool => DataType::Boolean,
+                Type::Category => DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()),
+                Type::Text => DataType::Utf8,
+            };
+            Field::new(column.name, type_, true)
+        });
+        let metadata = HashMap::from([("pandas".to_owned(), self.pandas_metadata())]);
+        Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), metadata))
+    }
+
+    /// Without this, pandas reads an integer column with nulls as floats, and rounds times to 256 ns.
+    fn pandas_metadata(&self) -> String {
+        let columns = self.all_columns().map(|Column { name, type_, .. }| {
+            let (pandas_type, numpy_type, metadata) = match type_ {
+                Type::Int | Type::Delta => ("int64", "Int64", json!(null)),
+                Type::Bool => ("bool", "boolean", json!(null)),
+                Type::Category => ("categorical", "int32", json!({"num_categories": 0, "ordered": false})),
+                Type::Text => ("unicode", "object", json!(null)),
+            };
+            json!({
+                "name": name, "field_name": name, "metadata": metadata,
+                "pandas_type": pandas_type, "numpy_type": numpy_type,
+            })
+        });
+        let columns: Vec<_> = columns.collect();
+        json!({"index_columns": [], "column_indexes": [], "columns": columns, "pandas_version": "2.0.0"})
+            .to_string()
+    }
+}
+
+/// Columns as a Markdown table.
+pub fn markdown(columns: &[Column]) -> String {
+    let rows = columns.iter().map(|column| {
+        let type_ = match column.type_ {
+            Type::Int | Type::Delta => "integer",
+            Type::Bool => "boolean",
+            Type::Category => "category",
+            Type::Text => "text",
+        };
+        format!("| `{}` | {type_} | {} |\n", column.name, column.doc.trim())
+    });
+    format!("| Column | Type | Meaning |\n|---|---|---|\n{}", rows.collect::<String>())
+}
+
+/// A row of some table, without the common columns.
+pub trait Row<'a>: Sized {
+    /// That table.
+    const TABLE: &'static Table;
+
+    #[doc(hidden)]
+    fn append_to(&self, columns: &mut [ColumnBuilder]);
+
+    /// Reads a row. A column that the batch lacks, being older, is null.
+    fn read(batch: &'a RecordBatch, index: usize) -> Self;
+
+    /// Reads every row.
+    fn all(batch: &'a RecordBatch) -> impl Iterator<Item = Self> {
+        (0..batch.num_rows()).map(|index| Self::read(batch, index))
+    }
+}
+
+/// Declares tables. Each becomes a module with its `TABLE` and its `Row`.
+macro_rules! tables {
+    ($($(#[doc = $doc:literal])+ $table:ident {
+        $($(#[doc = $column_doc:literal])+ $column:ident: $type:ident,)*
+    })*) => {
+        $($(#[doc = $doc])+
+        pub mod $table {
+            use $crate::schema::{self, Cell, Column, ColumnBuilder, Table, Type, cell_type};
+
+            /// The declaration.
+            pub const TABLE: &Table = &Table {
+                name: stringify!($table),
+                doc: concat!($($doc),+),
+                columns: &[$(Column { name: stringify!($column), type_: Type::$type, doc: concat!($($column_doc),+) }),*],
+            };
+
+            /// One row.
+            #[derive(Clone, Debug, Default, PartialEq)]
+            pub struct Row<'a> { $($(#[doc = $column_doc])+ pub $column: Option<cell_type!($type, 'a)>,)* }
+
+            impl Row<'_> {
+                /// The row with null for all text, so that it borrows nothing.
+                pub fn without_text(&self) -> Row<'static> {
+                    Row { $($column: schema::unless_text!($type, self.$column),)* }
+                }
+            }
+
+            impl<'a> schema::Row<'a> for Row<'a> {
+                const TABLE: &'static Table = TABLE;
+
+                #[inline]
+                fn append_to(&self, columns: &mut [ColumnBuilder]) {
+                    let [$($column),*] = columns else { panic!("not a builder of {}", TABLE.name) };
+                    $(Cell::append(self.$column, $column);)*
+                }
+
+                fn read(batch: &'a arrow_array::RecordBatch, index: usize) -> Self {
+                    Self { $($column: schema::cell(batch, stringify!($column), index),)* }
+                }
+            }
+        })*
+
+        /// Every table.
+        pub const TABLES: &[&$crate::schema::Table] = &[$($table::TABLE),*];
+    };
+}
+
+macro_rules! cell_type {
+    (Int, $a:lifetime) => { i64 };
+    (Delta, $a:lifetime) => { i64 };
+    (Bool, $a:lifetime) => { bool };
+    (Category, $a:lifetime) => { &$a str };
+    (Text, $a:lifetime) => { &$a str };
+}
+
+macro_rules! unless_text {
+    (Category, $value:expr) => {
+        None
+    };
+    (Text, $value:expr) => {
+        None
+    };
+    ($type:ident, $value:expr) => {
+        $value
+    };
+}
+pub(crate) use {cell_type, tables, unless_text};
+
+/// A value of a column.
+#[doc(hidden)]
+pub trait Cell<'a>: Sized {
+    fn append(value: Option<Self>, column: &mut ColumnBuilder);
+    fn get(array: &'a dyn Array, index: usize) -> Option<Self>;
+}
+
+/// One value of a batch. `None` if it is null, or if there is no such column of that type.
+pub fn cell<'a, T: Cell<'a>>(batch: &'a RecordBatch, column: &str, index: usize) -> Option<T> {
+    T::get(batch.column_by_name(column).filter(|array| array.is_valid(index))?, index)
+}
+
+impl Cell<'_> for i64 {
+    #[inline]
+    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
+        if let ColumnBuilder::Int(builder) = column {
+            builder.append_option(value);
+        }
+    }
+
+    fn get(array: &dyn Array, index: usize) -> Option<Self> {
+        Some(array.as_primitive_opt::<Int64Type>()?.value(index))
+    }
+}
+
+impl Cell<'_> for bool {
+    #[inline]
+    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
+        if let ColumnBuilder::Bool(builder) = column {
+            builder.append_option(value);
+        }
+    }
+
+    fn get(array: &dyn Array, index: usize) -> Option<Self> {
+        Some(array.as_boolean_opt()?.value(index))
+    }
+}
+
+impl<'a> Cell<'a> for &'a str {
+    #[inline]
+    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
+        match column {
+            ColumnBuilder::Category(builder) => builder.append_option(value),
+            ColumnBuilder::Text(builder) => builder.append_option(value),
+            _ => {}
+        }
+    }
+
+    fn get(array: &'a dyn Array, index: usize) -> Option<Self> {
+        match array.as_dictionary_opt::<Int32Type>() {
+            Some(dictionary) => Self::get(dictionary.values(), dictionary.key(index)?),
+            None => Some(array.as_string_opt::<i32>()?.value(index)),
+        }
+    }
+}
+
+#[doc(hidden)]
+pub enum ColumnBuilder {
+    Int(Int64Builder),
+    Bool(BooleanBuilder),
+    Category(CategoryBuilder),
+    Text(StringBuilder),
+}
+
+#[doc(hidden)]
+pub type CategoryBuilder = arrow_array::builder::StringDictionaryBuilder<Int32Type>;
+
+/// Gathers rows of one table.
+pub struct Builder {
+    table: &'static Table,
+    schema: SchemaRef,
+    columns: Vec<ColumnBuilder>,
+    rows: usize,
+}
+
+impl Builder {
+    /// An empty builder.
+    pub fn new(table: &'static Table) -> Self {
+        let columns = table.columns.iter().map(|column| match column.type_ {
+            Type::Int | Type::Delta => ColumnBuilder::Int(Int64Builder::with_capacity(0)),
+            Type::Bool => ColumnBuilder::Bool(BooleanBuilder::with_capacity(0)),
+            Type::Category => ColumnBuilder::Category(CategoryBuilder::new()),
+            Type::Text => ColumnBuilder::Text(StringBuilder::with_capacity(0, 0)),
+        });
+        Self { table, schema: table.schema(), columns: columns.collect(), rows: 0 }
+    }
+
+    /// The table that it builds.
+    pub fn table(&self) -> &'static Table {
+        self.table
+    }
+
+    /// Adds a row.
+    ///
+    /// # Panics
+    /// If it is a row of another table.
+    #[inline]
+    pub fn push<'a, R: Row<'a>>(&mut self, row: &R) {
+        debug_assert_eq!(R::TABLE.name, self.table.name);
+        row.append_to(&mut self.columns);
+        self.rows += 1;
+    }
+
+    /// Whether it has no rows.
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    /// Takes the rows out, as rows of `process`.
+    pub fn finish(&mut self, process: &Process) -> RecordBatch {
+        let rows = std::mem::take(&mut self.rows);
+        let common = [Some(process.process_id), process.rank].map(|value| -> ArrayRef {
+            Arc::new(
+                value.map_or_else(|| Int64Array::new_null(rows), |value| Int64Array::from_value(value, rows)),
+            )
+        });
+        let own = self.columns.iter_mut().map(|column| -> ArrayRef {
+            match column {
+                ColumnBuilder::Int(builder) => Arc::new(builder.finish()),
+                ColumnBuilder::Bool(builder) => Arc::new(builder.finish()),
+                ColumnBuilder::Category(builder) => Arc::new(builder.finish()),
+                ColumnBuilder::Text(builder) => Arc::new(builder.finish()),
+            }
+        });
+        RecordBatch::try_new(self.schema.clone(), common.into_iter().chain(own).collect())
+            .expect("the schema and the builders come from one declaration")
+    }
+}

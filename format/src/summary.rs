@@ -1,0 +1,247 @@
+//! What is printed when a collection ends.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::Path;
+
+use crate::dataset::Dataset;
+use crate::names::{printable, shorten};
+use crate::process::Process;
+use crate::schema::Row;
+use crate::tables::processes;
+
+const TOP_KERNELS: usize = 5;
+const LISTED_PROCESSES: usize = 16;
+const NAME_BYTES: usize = 72;
+
+/// A number of kernels, and their time on the GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Usage {
+    pub calls: u64,
+    pub ns: u64,
+}
+
+impl Usage {
+    /// Adds another to it.
+    #[inline]
+    pub fn add(&mut self, other: Self) {
+        *self = Self { calls: self.calls + other.calls, ns: self.ns.saturating_add(other.ns) };
+    }
+}
+
+/// Numbers of lost records by table and cause. `None` if the number is unknown.
+pub type Losses = BTreeMap<(String, String), Option<u64>>;
+
+/// Adds a loss to a tally.
+pub fn add_loss(losses: &mut Losses, table: &str, cause: &str, lost: Option<u64>) {
+    let total = losses.entry((table.into(), cause.into())).or_insert(Some(0));
+    *total = total.zip(lost).map(|(total, lost)| total.saturating_add(lost));
+}
+
+/// What one writer stored of one process.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// The process.
+    pub process: Process,
+    /// Whether a backend attached.
+    pub attached: bool,
+    /// Rows of `kernels`.
+    pub kernels: u64,
+    /// Rows of `copies`.
+    pub copies: u64,
+    /// Rows of `ranges`.
+    pub ranges: u64,
+    /// Rows of those three with status `unfinished`.
+    pub unfinished: u64,
+    /// Rows with status `untimed`.
+    pub untimed: u64,
+    /// Kernels by name.
+    pub usage: BTreeMap<String, Usage>,
+    /// What was lost.
+    pub losses: Losses,
+    /// Why the writer could not store everything.
+    pub failure: Option<String>,
+    /// Whether the process is still running, and goes on with a writer of its own.
+    pub running: bool,
+}
+
+impl Report {
+    /// Whether the process ran a kernel or a copy, or may yet.
+    pub fn shows_work(&self) -> bool {
+        self.kernels + self.copies > 0 || self.running || !self.losses.is_empty()
+    }
+
+    pub(crate) fn followed_by(mut self, rest: Self) -> Self {
+        self.kernels += rest.kernels;
+        self.copies += rest.copies;
+        self.ranges += rest.ranges;
+        self.unfinished += rest.unfinished;
+        self.untimed += rest.untimed;
+        rest.usage.into_iter().for_each(|(name, usage)| self.usage.entry(name).or_default().add(usage));
+        rest.losses.iter().for_each(|((table, cause), lost)| add_loss(&mut self.losses, table, cause, *lost));
+        Self { failure: self.failure.or(rest.failure), ..self }
+    }
+}
+
+/// How many processes of a run are in its dataset and not in `reports`, having had other writers.
+fn others(dataset: &Path, run_id: i64, reports: &[Report]) -> usize {
+    let batches = Dataset::at(dataset).read(processes::TABLE, None).unwrap_or_default();
+    let of_run = batches.iter().flat_map(processes::Row::all).filter(|row| row.run_id == Some(run_id));
+    of_run.count().saturating_sub(reports.len())
+}
+
+/// The summary of a run, in lines that are safe for a terminal. `quiet` keeps only news of loss.
+pub fn summary(dataset: &Path, run_id: i64, reports: &[Report], quiet: bool) -> String {
+    let mut losses = Losses::new();
+    for ((table, cause), lost) in reports.iter().flat_map(|report| &report.losses) {
+        add_loss(&mut losses, table, cause, *lost);
+    }
+    let mut lines = Vec::new();
+    if !quiet {
+        if !reports.is_empty() || dataset.exists() {
+            lines.push(format!("trace in {}", dataset.display()));
+        }
+        if !reports.iter().any(Report::shows_work) {
+            match others(dataset, run_id, reports) {
+                0 => lines.extend(no_work(reports)),
+                others => lines
+                    .push(format!("{} wrote there directly", counted(others as u64, "process", "processes"))),
+            }
+        }
+        lines.extend(per_process(reports));
+        lines.extend(top_kernels(reports));
+        if losses.is_empty() && !reports.is_empty() {
+            lines.push("lost: nothing".into());
+        }
+    }
+    lines.extend(losses.iter().map(|((table, cause), lost)| loss(table, cause, *lost)));
+    let failures: std::collections::BTreeSet<_> = reports.iter().flat_map(|report| &report.failure).collect();
+    lines.extend(failures.iter().map(|failure| format!("the trace is incomplete: {failure}")));
+
+    let mut text = String::new();
+    for line in lines {
+        let prefix = if text.is_empty() { "gprofcollect: " } else { "  " };
+        writeln!(text, "{prefix}{}", printable(&line)).ok();
+    }
+    text
+}
+
+fn no_work(reports: &[Report]) -> Vec<String> {
+    let reasons: &[&str] = if reports.iter().any(|report| report.attached) {
+        &[
+            "no GPU work was seen. The HSA runtime started, but no kernel or copy that --trace selects was run.",
+        ]
+    } else {
+        &[
+            "no GPU work was seen: no process started the HSA runtime with the collector attached. It may be that",
+            "- the program used no AMD GPU, or found none (CUDA is not traced);",
+            "- it cleared its environment, or did the work on another host or in a container;",
+            "- it is static, setuid or 32-bit, or its runtime was refused with a message above;",
+            "- rocprofiler-sdk, which PyTorch can bring in, kept HSA tools out. To trace it in",
+            "  place of that tool, set HSA_TOOLS_DISABLE_REGISTER=1.",
+        ]
+    };
+    reasons.iter().map(|&line| line.into()).collect()
+}
+
+fn per_process(reports: &[Report]) -> Vec<String> {
+    let line = |report: &Report| {
+        let process = &report.process;
+        let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
+        let mut line = format!(
+            "pid {}{rank} ({}): {}, {}, {}",
+            process.pid,
+            shorten(&process.command, 48),
+            counted(report.kernels, "kernel", "kernels"),
+            counted(report.copies, "copy", "copies"),
+            counted(report.ranges, "range", "ranges"),
+        );
+        for (count, status) in [(report.unfinished, "unfinished"), (report.untimed, "untimed")] {
+            if count > 0 {
+                write!(line, "; {count} {status}").ok();
+            }
+        }
+        line + if report.running { "; still running, and now writing for itself" } else { "" }
+    };
+    let (listed, rest) = reports.split_at(reports.len().min(LISTED_PROCESSES));
+    let kernels: u64 = rest.iter().map(|report| report.kernels).sum();
+    let more = (!rest.is_empty()).then(|| format!("and {} more processes: {kernels} kernels", rest.len()));
+    listed.iter().map(line).chain(more).collect()
+}
+
+fn top_kernels(reports: &[Report]) -> Vec<String> {
+    let mut by_name = BTreeMap::<&str, Usage>::new();
+    let mut total = Usage::default();
+    for (name, usage) in reports.iter().flat_map(|report| &report.usage) {
+        by_name.entry(name).or_default().add(*usage);
+        total.add(*usage);
+    }
+    let mut ranked: Vec<_> = by_name.into_iter().collect();
+    ranked.sort_by_key(|(_, usage)| std::cmp::Reverse((usage.ns, usage.calls)));
+    let heading =
+        (total.calls > 0).then(|| format!("{:>10} {:>6} {:>10}  top kernels", "GPU time", "share", "calls"));
+    let rows = ranked.iter().take(TOP_KERNELS).map(|(name, usage)| {
+        let share = 100.0 * usage.ns as f64 / total.ns.max(1) as f64;
+        format!("{:>10} {share:>5.1}% {:>10}  {}", duration(usage.ns), usage.calls, shorten(name, NAME_BYTES))
+    });
+    heading.into_iter().chain(rows).collect()
+}
+
+fn loss(table: &str, cause: &str, lost: Option<u64>) -> String {
+    let number = lost.map_or_else(|| "an unknown number of".into(), |lost| lost.to_string());
+    let fix = if cause == "pool_full" { "; raise --pool-size, or use --on-full block" } else { "" };
+    format!("lost: {number} {table} ({cause}){fix}")
+}
+
+fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+fn duration(ns: u64) -> String {
+    match ns {
+        ..1_000 => format!("{ns} ns"),
+        1_000..1_000_000 => format!("{:.1} us", ns as f64 / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.1} ms", ns as f64 / 1e6),
+        _ => format!("{:.2} s", ns as f64 / 1e9),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(pid: i64, usage: &[(&str, u64, u64)]) -> Report {
+        Report {
+            process: Process { pid, command: "app".into(), ..Process::default() },
+            kernels: usage.iter().map(|usage| usage.1).sum(),
+            usage: usage.iter().map(|&(name, calls, ns)| (name.into(), Usage { calls, ns })).collect(),
+            ..Report::default()
+        }
+    }
+
+    #[test]
+    fn kernels_are_added_up_over_processes_and_ranked_by_time() {
+        let reports = [report(7, &[("a", 9, 500), ("b\x1b", 1, 1000)]), report(8, &[("b\x1b", 1, 500)])];
+        let expected = "gprofcollect: trace in /t
+  pid 7 (app): 10 kernels, 0 copies, 0 ranges
+  pid 8 (app): 1 kernel, 0 copies, 0 ranges
+    GPU time  share      calls  top kernels
+      1.5 us  75.0%          2  b\\u{1b}
+      500 ns  25.0%          9  a
+  lost: nothing
+";
+        assert_eq!(summary(Path::new("/t"), 0, &reports, false), expected);
+    }
+
+    #[test]
+    fn quiet_hides_everything_but_loss() {
+        let mut reports = [report(7, &[("a", 1, 1)])];
+        assert_eq!(summary(Path::new("/t"), 0, &reports, true), "");
+        add_loss(&mut reports[0].losses, "kernels", "pool_full", Some(3));
+        assert!(
+            summary(Path::new("/t"), 0, &reports, true)
+                .starts_with("gprofcollect: lost: 3 kernels (pool_full)")
+        );
+    }
+}

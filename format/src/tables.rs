@@ -1,0 +1,354 @@
+//! The tables of a dataset, each declared once. `docs/tables.md` is generated from these declarations.
+//!
+//! Names, types and meanings are a public contract: add columns, and change none.
+
+use crate::schema::{COMMON, markdown, tables};
+
+tables! {
+    /// One row per dispatch, those of graphs and the runtime's own included.
+    kernels {
+        /// The GPU's index as the host's own tools show it, whatever `*_VISIBLE_DEVICES` says.
+        gpu: Int,
+        /// A stable id of the device or partition.
+        device_id: Int,
+        /// Counts the process's dispatches, from 1. A gap is a lost record.
+        dispatch_id: Delta,
+        /// Joins `kernel_symbols`.
+        kernel_id: Int,
+        /// The demangled name.
+        name: Category,
+        /// When the kernel started on the GPU.
+        start_ns: Delta,
+        /// How long it ran.
+        duration_ns: Delta,
+        /// When the launching thread took its place in the queue.
+        submit_ns: Delta,
+        /// When the collector saw that it had ended. It looks every millisecond, and less often after a pause.
+        complete_ns: Delta,
+        /// `ok`; `untimed`, if it has no GPU times; or `unfinished`, if it was never seen to end.
+        status: Category,
+        /// The runtime's stream. Null on the HSA backend, where streams share queues.
+        stream_id: Int,
+        /// Joins `queues`.
+        queue_id: Int,
+        /// The packet's index in the program's queue.
+        queue_index: Delta,
+        /// The launching thread's Linux id.
+        thread_id: Int,
+        /// The API call that caused it. Null on the HSA backend.
+        correlation_id: Delta,
+        /// An id that the program supplied. Null on the HSA backend.
+        external_id: Delta,
+        /// The innermost pushed range that was open on the launching thread. Joins `ranges`.
+        range_id: Delta,
+        /// That range's name.
+        range: Category,
+        /// The graph that it is part of. Null on the HSA backend.
+        graph_id: Int,
+        /// Its node in that graph. Null on the HSA backend.
+        graph_node_id: Delta,
+        /// The range that was open when the node was captured. Null on the HSA backend.
+        capture_range: Category,
+        /// The grid in blocks, rounded up.
+        grid_x: Int,
+        /// As `grid_x`.
+        grid_y: Int,
+        /// As `grid_x`.
+        grid_z: Int,
+        /// The block in work-items.
+        block_x: Int,
+        /// As `block_x`.
+        block_y: Int,
+        /// As `block_x`.
+        block_z: Int,
+        /// The work-items of the whole grid.
+        work_items: Int,
+        /// Shared memory (LDS) per block, static plus dynamic.
+        shared_bytes: Int,
+        /// Scratch memory per work-item.
+        scratch_bytes: Int,
+        /// Vector registers allocated per work-item. Null on an architecture whose rules are not known.
+        registers: Int,
+        /// Accumulation registers allocated per work-item.
+        accum_registers: Int,
+        /// Scalar registers allocated per wave.
+        scalar_registers: Int,
+        /// Work-items per wave.
+        wave_size: Int,
+        /// The completion signal that the program gave the packet, if any.
+        signal_handle: Int,
+        /// Whether the collector made it run alone.
+        serialized: Bool,
+        /// Whether it is one of the runtime's own kernels (`__amd_rocclr_*`).
+        internal: Bool,
+    }
+
+    /// One row per copy or fill. The runtime may split one call of the program into several.
+    copies {
+        /// The GPU that the data comes from or, failing that, goes to.
+        gpu: Int,
+        /// That GPU's stable id.
+        device_id: Int,
+        /// Counts the process's copies, from 1.
+        copy_id: Delta,
+        /// `h2d`, `d2h`, `d2d`, `p2p`, `h2h` or `fill`. Null if the runtime cannot say where the memory is.
+        kind: Category,
+        /// The size.
+        bytes: Int,
+        /// The GPU that holds the source. Null for host memory and for fills.
+        src_gpu: Int,
+        /// That GPU's stable id.
+        src_device_id: Int,
+        /// The source as the GPU addresses it, which may be a staging buffer of the runtime's.
+        src_address: Int,
+        /// `device`, `pinned`, or `pageable` (which the runtime may have locked for the copy).
+        src_memory: Category,
+        /// As `src_gpu`.
+        dst_gpu: Int,
+        /// As `src_device_id`.
+        dst_device_id: Int,
+        /// As `src_address`.
+        dst_address: Int,
+        /// As `src_memory`.
+        dst_memory: Category,
+        /// The row of `kernels` that did the work, if a kernel did. Count that time once.
+        dispatch_id: Delta,
+        /// When it started: on the GPU, or for a synchronous HSA call, when that began.
+        start_ns: Delta,
+        /// How long it took.
+        duration_ns: Delta,
+        /// When the program submitted it.
+        submit_ns: Delta,
+        /// As in `kernels`.
+        complete_ns: Delta,
+        /// As in `kernels`. Copies that share one completion signal are `untimed`.
+        status: Category,
+        /// As in `kernels`.
+        stream_id: Int,
+        /// As in `kernels`.
+        thread_id: Int,
+        /// As in `kernels`.
+        correlation_id: Delta,
+        /// As in `kernels`.
+        external_id: Delta,
+        /// As in `kernels`.
+        range_id: Delta,
+        /// As in `kernels`.
+        range: Category,
+    }
+
+    /// One row per roctx range or mark.
+    ranges {
+        /// Counts the process's ranges and marks, from 1.
+        range_id: Delta,
+        /// The innermost pushed range that was open on the thread when this one began.
+        parent_id: Delta,
+        /// How many pushed ranges were open then.
+        depth: Int,
+        /// `push` (push and pop), `start` (start and stop) or `mark`.
+        kind: Category,
+        /// The program's text. Past 64 KiB it is cut and ends in `…`; bytes that are not UTF-8 become U+FFFD.
+        name: Category,
+        /// The marker domain. roctx has none.
+        domain: Category,
+        /// When it began.
+        start_ns: Delta,
+        /// How long it was open. Null for marks and unfinished ranges.
+        duration_ns: Delta,
+        /// `ok`, or `unfinished` if it was still open at the end.
+        status: Category,
+        /// The thread that began it.
+        thread_id: Int,
+    }
+
+    /// One row per allocation, free, or grant of access to one device, with `--trace +allocations`. These
+    /// are the runtime's requests to the driver, not a framework's tensors.
+    allocations {
+        /// The GPU that holds the memory, or that is granted access. Null for the host.
+        gpu: Int,
+        /// That GPU's stable id.
+        device_id: Int,
+        /// `allocate`, `free` or `grant`.
+        operation: Category,
+        /// The address. Null for virtual-memory handles, which have none until they are mapped.
+        address: Delta,
+        /// The size.
+        bytes: Int,
+        /// `device`, `pinned` or `pageable`.
+        memory: Category,
+        /// The HSA segment, on `allocate`.
+        segment: Category,
+        /// The global flags of the HSA pool or region, on `allocate`: 1 kernarg, 2 fine-grained, 4 coarse-grained.
+        flags: Int,
+        /// Whether it holds a code object.
+        is_code: Bool,
+        /// When it happened.
+        time_ns: Delta,
+        /// The calling thread.
+        thread_id: Int,
+        /// As in `kernels`.
+        range_id: Delta,
+    }
+
+    /// One row per queue created or destroyed.
+    queues {
+        /// As in `kernels`.
+        gpu: Int,
+        /// As in `kernels`.
+        device_id: Int,
+        /// Counts the process's queues, from 1.
+        queue_id: Delta,
+        /// `create` or `destroy`.
+        operation: Category,
+        /// When it happened.
+        time_ns: Delta,
+        /// The size of its ring.
+        packets: Int,
+        /// The calling thread.
+        thread_id: Int,
+    }
+
+    /// One row per kernel and load: a kernel on four GPUs has four.
+    kernel_symbols {
+        /// As in `kernels`.
+        gpu: Int,
+        /// As in `kernels`.
+        device_id: Int,
+        /// Counts the process's loaded kernels, from 1. Unlike an address, it is never reused.
+        kernel_id: Delta,
+        /// Joins `code_objects`.
+        code_object_id: Delta,
+        /// The symbol, without `.kd`.
+        mangled_name: Text,
+        /// The demangled name, or the symbol if that is no C++ name or nests more than 1,024 deep.
+        name: Text,
+        /// The name without return type, namespaces, template arguments and parameters.
+        short_name: Text,
+        /// The address of its descriptor.
+        address: Delta,
+        /// The size of its arguments.
+        kernarg_bytes: Int,
+        /// Static shared memory per block.
+        shared_bytes: Int,
+        /// Static scratch memory per work-item.
+        scratch_bytes: Int,
+        /// As in `kernels`.
+        registers: Int,
+        /// As in `kernels`.
+        accum_registers: Int,
+        /// As in `kernels`.
+        scalar_registers: Int,
+        /// As in `kernels`.
+        wave_size: Int,
+        /// As in `code_objects`.
+        load_ns: Delta,
+        /// As in `code_objects`.
+        unload_ns: Delta,
+    }
+
+    /// One row per module loaded on a GPU.
+    code_objects {
+        /// As in `kernels`.
+        gpu: Int,
+        /// As in `kernels`.
+        device_id: Int,
+        /// Counts the process's code objects, from 1.
+        code_object_id: Delta,
+        /// Where it came from, as the loader names it.
+        uri: Text,
+        /// `file` or `memory`: how it was handed to the loader.
+        storage: Category,
+        /// Where it was loaded.
+        load_address: Delta,
+        /// The size of that range.
+        load_bytes: Delta,
+        /// A loaded address less the address in the ELF file.
+        load_delta: Delta,
+        /// When it was loaded.
+        load_ns: Delta,
+        /// When it was unloaded. Null if it never was.
+        unload_ns: Delta,
+    }
+
+    /// One row per process that used a GPU or a marker.
+    processes {
+        /// Shared by the processes of one launch.
+        run_id: Int,
+        /// The host's name.
+        host: Text,
+        /// Its pid, as it sees it.
+        pid: Int,
+        /// Its parent's.
+        parent_pid: Int,
+        /// Its command line, quoted as for a shell, and cut at 32 KiB.
+        command: Text,
+        /// The scheduler's job id.
+        job: Text,
+        /// When it began to record.
+        start_ns: Delta,
+        /// When the writer saw it end. Null while it runs.
+        end_ns: Delta,
+        /// Its exit status, if it called `exit` or was the program that `run` started.
+        exit_status: Int,
+        /// The signal that killed it, if it was the program that `run` started.
+        exit_signal: Int,
+        /// Whether it has ended, and each record that it offered is a row or is counted in `losses`.
+        complete: Bool,
+        /// `epoch`: times are nanoseconds since the Unix epoch.
+        time_base: Category,
+        /// The interface that recorded GPU work: `hsa`. Null if none attached.
+        backend: Category,
+        /// The vendor's libraries and their versions.
+        libraries: Text,
+    }
+
+    /// One row per paired reading of dataset time and a host clock, at the start, at the end, and whenever
+    /// files are finished. `t - time_ns + clock_ns` is time `t` on that clock.
+    clocks {
+        /// `boottime`, `realtime`, `monotonic` or `monotonic_raw`.
+        clock: Category,
+        /// The instant in dataset time.
+        time_ns: Delta,
+        /// The same instant on that clock.
+        clock_ns: Delta,
+        /// How far apart the two readings can be.
+        error_ns: Int,
+    }
+
+    /// One row per cause of loss and period. Empty if nothing was lost.
+    losses {
+        /// The table that lacks rows.
+        table_name: Category,
+        /// `pool_full`; `pool_damaged`; `interrupted`, if the process ended while making the record;
+        /// `unsubmitted`, if it ended with packets waiting for room in a queue; `unsupported`, if the backend
+        /// could not follow the work; `write_failed`; or `internal_error`.
+        cause: Category,
+        /// How many. Null if that cannot be known.
+        lost: Int,
+        /// The start of the period.
+        start_ns: Delta,
+        /// Its end.
+        end_ns: Delta,
+    }
+
+    /// One row per message from the collector.
+    diagnostics {
+        /// When it was given.
+        time_ns: Delta,
+        /// `warning` or `error`.
+        severity: Category,
+        /// The message.
+        message: Text,
+    }
+}
+
+/// The part of `docs/tables.md` that comes from the declarations.
+pub fn reference() -> String {
+    let tables =
+        TABLES.iter().map(|t| format!("\n## {}\n\n{}\n\n{}", t.name, t.doc.trim(), markdown(t.columns)));
+    format!(
+        "## Common columns\n\nEvery table starts with these.\n\n{}{}",
+        markdown(&COMMON),
+        tables.collect::<String>()
+    )
+}

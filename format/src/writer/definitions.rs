@@ -1,0 +1,163 @@
+//! A process's code objects and kernels. Kernel rows are joined to them, and an unload changes their own
+//! rows, so they stay in memory and their files are written again whole.
+
+use std::collections::BTreeMap;
+
+use arrow_array::RecordBatch;
+
+use crate::names::{demangle, is_internal, short_name};
+use crate::process::Process;
+use crate::records::{CodeObject, Symbol};
+use crate::schema::{Builder, Row, Table};
+use crate::summary::Usage;
+use crate::tables::{code_objects, kernel_symbols};
+
+/// A loaded kernel. The text of its row is kept beside it.
+pub struct Kernel {
+    pub row: kernel_symbols::Row<'static>,
+    pub name: String,
+    pub internal: bool,
+    pub usage: Usage,
+    mangled_name: String,
+}
+
+struct Module {
+    row: code_objects::Row<'static>,
+    uri: Option<String>,
+    storage: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Definitions {
+    kernels: foldhash::HashMap<i64, Kernel>,
+    modules: BTreeMap<i64, Module>,
+    /// The ids whose rows have changed since they were last journalled.
+    new_kernels: Vec<i64>,
+    new_modules: Vec<i64>,
+}
+
+impl Definitions {
+    pub const TABLES: [&Table; 2] = [code_objects::TABLE, kernel_symbols::TABLE];
+
+    pub fn hold(table: &Table) -> bool {
+        Self::TABLES.iter().any(|held| held.name == table.name)
+    }
+
+    #[inline]
+    pub fn kernel(&mut self, kernel_id: i64) -> Option<&mut Kernel> {
+        self.kernels.get_mut(&kernel_id)
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
+        self.kernels.values()
+    }
+
+    pub fn load(&mut self, process: &Process, record: &CodeObject, uri: &str) {
+        self.new_modules.push(record.code_object_id as i64);
+        self.keep_module(code_objects::Row {
+            gpu: record.device.gpu(),
+            device_id: record.device.id(),
+            code_object_id: Some(record.code_object_id as i64),
+            uri: Some(uri).filter(|uri| !uri.is_empty()),
+            storage: record.storage.text(),
+            load_address: Some(record.load_address as i64),
+            load_bytes: Some(record.load_bytes as i64),
+            load_delta: Some(record.load_delta),
+            load_ns: process.time(record.time),
+            unload_ns: None,
+        });
+    }
+
+    pub fn unload(&mut self, code_object_id: i64, time: Option<i64>) {
+        if let Some(module) = self.modules.get_mut(&code_object_id) {
+            module.row.unload_ns = time;
+            self.new_modules.push(code_object_id);
+        }
+    }
+
+    pub fn define(&mut self, record: &Symbol, mangled_name: &str) {
+        let resources = &record.resources;
+        let decoded = |count: u32| (resources.wave_size != 0).then_some(count.into());
+        self.new_kernels.push(record.kernel_id as i64);
+        self.keep_kernel(kernel_symbols::Row {
+            gpu: record.device.gpu(),
+            device_id: record.device.id(),
+            kernel_id: Some(record.kernel_id as i64),
+            code_object_id: Some(record.code_object_id as i64).filter(|&id| id != 0),
+            mangled_name: Some(mangled_name),
+            name: Some(&demangle(mangled_name)),
+            address: Some(record.address as i64),
+            kernarg_bytes: Some(resources.kernarg_bytes.into()),
+            shared_bytes: Some(resources.shared_bytes.into()),
+            scratch_bytes: Some(resources.scratch_bytes.into()),
+            registers: decoded(resources.registers),
+            accum_registers: decoded(resources.accum_registers),
+            scalar_registers: decoded(resources.scalar_registers),
+            wave_size: decoded(resources.wave_size),
+            ..Default::default()
+        });
+    }
+
+    /// Takes in rows that an earlier writer stored. A later row replaces an earlier one.
+    pub fn restore(&mut self, table: &Table, batch: &RecordBatch) {
+        if table.name == code_objects::TABLE.name {
+            code_objects::Row::all(batch).for_each(|row| self.keep_module(row));
+        } else {
+            kernel_symbols::Row::all(batch).for_each(|row| self.keep_kernel(row));
+        }
+    }
+
+    fn keep_module(&mut self, row: code_objects::Row<'_>) {
+        let module = Module {
+            row: row.without_text(),
+            uri: row.uri.map(Into::into),
+            storage: row.storage.map(Into::into),
+        };
+        self.modules.insert(row.code_object_id.unwrap_or_default(), module);
+    }
+
+    fn keep_kernel(&mut self, row: kernel_symbols::Row<'_>) {
+        let name = row.name.unwrap_or_default();
+        let kernel = Kernel {
+            row: row.without_text(),
+            name: name.into(),
+            internal: is_internal(name),
+            usage: Usage::default(),
+            mangled_name: row.mangled_name.unwrap_or_default().into(),
+        };
+        self.kernels.insert(row.kernel_id.unwrap_or_default(), kernel);
+    }
+
+    /// The rows that have changed since the last call.
+    pub fn changes(&mut self) -> [Builder; 2] {
+        let (modules, kernels) =
+            (std::mem::take(&mut self.new_modules), std::mem::take(&mut self.new_kernels));
+        self.rows(modules, kernels)
+    }
+
+    pub fn all(&self) -> [Builder; 2] {
+        let mut kernels: Vec<i64> = self.kernels.keys().copied().collect();
+        kernels.sort_unstable();
+        self.rows(self.modules.keys().copied().collect(), kernels)
+    }
+
+    fn rows(&self, modules: Vec<i64>, kernels: Vec<i64>) -> [Builder; 2] {
+        let [mut module_rows, mut kernel_rows] = Self::TABLES.map(Builder::new);
+        for module in modules.iter().filter_map(|id| self.modules.get(id)) {
+            let (uri, storage) = (module.uri.as_deref(), module.storage.as_deref());
+            module_rows.push(&code_objects::Row { uri, storage, ..module.row });
+        }
+        for kernel in kernels.iter().filter_map(|id| self.kernels.get(id)) {
+            let module = kernel.row.code_object_id.and_then(|id| self.modules.get(&id));
+            kernel_rows.push(&kernel_symbols::Row {
+                mangled_name: Some(&kernel.mangled_name),
+                name: Some(&kernel.name),
+                short_name: Some(&short_name(&kernel.name)),
+                load_ns: module.and_then(|module| module.row.load_ns),
+                unload_ns: module.and_then(|module| module.row.unload_ns),
+                ..kernel.row
+            });
+        }
+        [module_rows, kernel_rows]
+    }
+}

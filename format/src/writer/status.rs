@@ -1,0 +1,106 @@
+//! A process's row in `processes`. It changes as the process goes on, so it has a file of its own, which
+//! is replaced each time.
+
+use std::io;
+
+use crate::dataset::Dataset;
+use crate::encode::encode;
+use crate::files;
+use crate::process::Process;
+use crate::schema::{Builder, Row};
+use crate::tables::processes;
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// With this exit status.
+    Status(u8),
+    /// By this signal.
+    Signal(i32),
+}
+
+impl Exit {
+    const EXITED: u64 = u64::from_le_bytes(*b"\0exited\0");
+
+    /// The [note](crate::pool::Pool::set_note) by which a process tells its writer its exit status.
+    pub fn note(status: u8) -> u64 {
+        Self::EXITED | u64::from(status)
+    }
+
+    pub(super) fn from_note(note: u64) -> Option<Self> {
+        (note & !0xff == Self::EXITED).then_some(Self::Status(note as u8))
+    }
+}
+
+/// The row.
+pub struct Status {
+    dataset: Dataset,
+    process: Process,
+    backend: Option<(String, String)>,
+    end: u64,
+    exit: Option<Exit>,
+    complete: bool,
+}
+
+impl Status {
+    pub(super) fn new(dataset: Dataset, process: Process) -> Self {
+        Self { dataset, process, backend: None, end: 0, exit: None, complete: false }
+    }
+
+    /// Reads what an earlier writer learned. Returns whether a backend had attached.
+    pub(super) fn restore(&mut self) -> io::Result<bool> {
+        for batch in self.dataset.read(processes::TABLE, Some(self.process.process_id))? {
+            let row = processes::Row::all(&batch).next().unwrap_or_default();
+            self.backend =
+                row.backend.zip(row.libraries).map(|(name, libraries)| (name.into(), libraries.into()));
+        }
+        Ok(self.backend.is_some())
+    }
+
+    pub(super) fn set_backend(&mut self, name: String, libraries: String) -> io::Result<()> {
+        self.backend = Some((name, libraries));
+        self.write()
+    }
+
+    pub(super) fn end(&mut self, time: u64, exit: Option<Exit>) {
+        (self.end, self.exit) = (time, exit);
+    }
+
+    pub(super) fn set_complete(&mut self, complete: bool) -> io::Result<()> {
+        self.complete = complete;
+        self.write()
+    }
+
+    /// Records how the process ended, which its parent knows even when it could not say so itself.
+    pub fn set_exit(&mut self, exit: Exit) -> io::Result<()> {
+        if self.exit.replace(exit) == Some(exit) { Ok(()) } else { self.write() }
+    }
+
+    pub(super) fn write(&self) -> io::Result<()> {
+        let process = &self.process;
+        let (exit_status, exit_signal) = match self.exit {
+            Some(Exit::Status(status)) => (Some(status.into()), None),
+            Some(Exit::Signal(signal)) => (None, Some(signal.into())),
+            None => (None, None),
+        };
+        let mut rows = Builder::new(processes::TABLE);
+        rows.push(&processes::Row {
+            run_id: Some(process.run_id),
+            host: Some(&process.host),
+            pid: Some(process.pid),
+            parent_pid: Some(process.parent_pid),
+            command: Some(&process.command),
+            job: process.job.as_deref(),
+            start_ns: process.time(process.start),
+            end_ns: process.time(self.end),
+            exit_status,
+            exit_signal,
+            complete: Some(self.complete),
+            time_base: Some("epoch"),
+            backend: self.backend.as_ref().map(|backend| backend.0.as_str()),
+            libraries: self.backend.as_ref().map(|backend| backend.1.as_str()),
+        });
+        let file = encode(processes::TABLE, &[rows.finish(process)])?;
+        files::replace(self.dataset.file(processes::TABLE, process.process_id, 0), &file)
+    }
+}
