@@ -1,0 +1,118 @@
+//! Using what belongs to the host (stderr, signals, the environment, the loader) without disturbing it.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::ptr::{self, NonNull};
+
+use gprofcollect_format::names::printable;
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+
+/// Runs `body` with all signals blocked, and keeps `errno`. Threads started in it never take the host's signals.
+pub fn unobtrusively<T>(body: impl FnOnce() -> T) -> T {
+    struct Restore(Option<SigSet>, i32);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            self.0.map(|mask| mask.thread_set_mask());
+            Errno::set_raw(self.1);
+        }
+    }
+    let errno = Errno::last_raw();
+    let _restore = Restore(SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).ok(), errno);
+    body()
+}
+
+/// Prints one line.
+pub fn say(message: &str) {
+    print(&format!("gprofcollect: {}\n", printable(message)));
+}
+
+/// Writes to stderr. If nobody reads that any more, the host does not die of it.
+pub fn print(text: &str) {
+    unobtrusively(|| {
+        if io::stderr()
+            .write_all(text.as_bytes())
+            .is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        {
+            let (pipe, at_once) = (SigSet::from(Signal::SIGPIPE), libc::timespec { tv_sec: 0, tv_nsec: 0 });
+            // SAFETY: both pointers are to live values, and the signal's details may be left out.
+            unsafe { libc::sigtimedwait(pipe.as_ref(), ptr::null_mut(), &at_once) };
+        }
+    });
+}
+
+/// Sets a variable for the runtime and for child processes.
+///
+/// # Safety
+/// No other thread may be using the environment.
+pub unsafe fn set_variable(name: &str, value: &OsStr) {
+    type SetEnv = unsafe extern "C" fn(*const c_char, *const c_char, c_int) -> c_int;
+    // Not the first `setenv`: bash defines its own, which does not work before its `main`.
+    let (Some(setenv), Ok(name), Ok(value)) =
+        (next_symbol(c"setenv"), CString::new(name), CString::new(value.as_bytes()))
+    else {
+        return;
+    };
+    // SAFETY: that is the type of `setenv`, the strings are terminated, and the caller rules out a race.
+    unsafe { std::mem::transmute::<NonNull<c_void>, SetEnv>(setenv)(name.as_ptr(), value.as_ptr(), 1) };
+}
+
+fn symbol(handle: *mut c_void, name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the callers pass `RTLD_NEXT` or an open handle.
+    let found = NonNull::new(unsafe { libc::dlsym(handle, name.as_ptr()) });
+    if found.is_none() {
+        // SAFETY: it takes no argument. The host must not find our error there.
+        unsafe { libc::dlerror() };
+    }
+    found
+}
+
+/// The definition that this library's own hides.
+pub fn next_symbol(name: &CStr) -> Option<NonNull<c_void>> {
+    symbol(libc::RTLD_NEXT, name)
+}
+
+/// A symbol of a library that is loaded already, even privately. The library then stays loaded.
+pub fn symbol_in(library: &CStr, name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: with `RTLD_NOLOAD` no code is loaded or run.
+    let handle =
+        NonNull::new(unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })?;
+    symbol(handle.as_ptr(), name)
+}
+
+/// The paths of the loaded libraries whose file names start with one of `prefixes`.
+pub fn libraries(prefixes: &[&str]) -> Vec<CString> {
+    unsafe extern "C" fn collect(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and `paths` is the vector below.
+        let (name, paths) = unsafe { ((*info).dlpi_name, &mut *paths.cast::<Vec<CString>>()) };
+        if !name.is_null() {
+            // SAFETY: the name is a terminated string while the callback runs.
+            paths.push(unsafe { CStr::from_ptr(name) }.into());
+        }
+        0
+    }
+    let mut paths = Vec::<CString>::new();
+    // SAFETY: `collect` keeps to the callback's contract, and `paths` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut paths).cast()) };
+    paths.retain(|path| {
+        let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    });
+    paths
+}
+
+/// This library's own absolute path.
+pub fn own_path() -> Option<PathBuf> {
+    // SAFETY: `Dl_info` is pointers, for which zero is valid, and `dladdr` only fills it in.
+    let info = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(own_path as *const c_void, &mut info);
+        info
+    };
+    // SAFETY: a name that `dladdr` gives is a terminated string for as long as the library is loaded.
+    let name = unsafe { CStr::from_ptr(NonNull::new(info.dli_fname.cast_mut())?.as_ptr()) };
+    std::path::absolute(OsStr::from_bytes(name.to_bytes())).ok()
+}

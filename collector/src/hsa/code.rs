@@ -1,0 +1,128 @@
+//! Code objects and their kernels, from freeze to destroy.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use foldhash::HashMap;
+use gprofcollect_format::clock;
+use gprofcollect_format::records::{CodeObject, MemoryOperation, Resources, Storage, Symbol, Unload};
+use hsa_sys::*;
+
+use super::blit::Blit;
+use super::runtime::{KernelSymbol, LoadedObject};
+use super::{Backend, descriptor, locked};
+
+/// What a launch needs to know of its kernel.
+#[derive(Clone, Copy, Default)]
+pub struct Known {
+    pub kernel_id: u32,
+    pub kernarg_bytes: u32,
+    pub blit: Option<Blit>,
+}
+
+struct Executable {
+    objects: Vec<(u64, LoadedObject)>,
+    kernel_objects: Vec<u64>,
+}
+
+#[derive(Default)]
+pub struct Code {
+    executables: Mutex<HashMap<u64, Executable>>,
+    kernels: Mutex<HashMap<u64, Known>>,
+    /// Rises at each unload, after which an address may be another kernel's.
+    unloads: AtomicU64,
+}
+
+/// A queue's own copy of what it has looked up, so that only a kernel's first launch takes a lock.
+#[derive(Default)]
+pub struct Cache {
+    kernels: HashMap<u64, Known>,
+    unloads: u64,
+}
+
+impl Cache {
+    #[inline]
+    pub fn look_up(&mut self, code: &Code, kernel_object: u64) -> Known {
+        let unloads = code.unloads.load(Acquire);
+        if std::mem::replace(&mut self.unloads, unloads) != unloads {
+            self.kernels.clear();
+        }
+        self.kernels.get(&kernel_object).copied().unwrap_or_else(|| {
+            let known = locked(&code.kernels).get(&kernel_object).copied();
+            self.kernels.extend(known.map(|known| (kernel_object, known)));
+            known.unwrap_or_default()
+        })
+    }
+}
+
+impl Backend {
+    pub fn loaded(&self, executable: hsa_executable_t) {
+        let objects = self.runtime.loaded_objects(executable).into_iter();
+        let objects: Vec<_> = objects.map(|object| (self.define_object(&object), object)).collect();
+        let kernels = self.runtime.kernels(executable).into_iter();
+        let kernels: Vec<_> =
+            kernels.map(|kernel| (kernel.object, self.define_kernel(&kernel, &objects))).collect();
+        let kernel_objects = kernels.iter().map(|kernel| kernel.0).collect();
+        locked(&self.code.kernels).extend(kernels);
+        locked(&self.code.executables).insert(executable.handle, Executable { objects, kernel_objects });
+    }
+
+    fn define_object(&self, object: &LoadedObject) -> u64 {
+        self.code_memory(MemoryOperation::ALLOCATE, object);
+        let record = |code_object_id| CodeObject {
+            code_object_id,
+            time: clock::now(),
+            device: self.agents.device(object.agent),
+            storage: match object.storage {
+                HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_FILE => Storage::FILE,
+                HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_MEMORY => Storage::MEMORY,
+                _ => Storage::default(),
+            },
+            load_address: object.base,
+            load_bytes: object.bytes,
+            load_delta: object.delta,
+        };
+        self.session.define(record, &object.uri)
+    }
+
+    fn define_kernel(&self, kernel: &KernelSymbol, objects: &[(u64, LoadedObject)]) -> Known {
+        // Without the suffix it is from a code object of version 2, whose descriptor is another.
+        let (name, descriptor) = match kernel.name.strip_suffix(b".kd") {
+            Some(name) => (name, kernel.descriptor),
+            None => (&kernel.name[..], None),
+        };
+        let gpu = self.agents.gpu(kernel.agent);
+        let registers =
+            gpu.zip(descriptor).and_then(|(gpu, bytes)| descriptor::decode(&gpu.architecture, &bytes));
+        let home = objects.iter().find(|(_, object)| kernel.object.wrapping_sub(object.base) < object.bytes);
+        let record = |kernel_id| Symbol {
+            kernel_id,
+            code_object_id: home.map_or(0, |home| home.0),
+            address: kernel.object,
+            device: self.agents.device(kernel.agent),
+            resources: Resources {
+                kernarg_bytes: kernel.kernarg_bytes,
+                shared_bytes: kernel.shared_bytes,
+                scratch_bytes: kernel.scratch_bytes,
+                ..registers.unwrap_or_default()
+            },
+        };
+        let kernel_id = self.session.define(record, name) as u32;
+        Known { kernel_id, kernarg_bytes: kernel.kernarg_bytes, blit: Blit::named(name) }
+    }
+
+    pub fn unloading(&self, executable: hsa_executable_t) {
+        let Some(executable) = locked(&self.code.executables).remove(&executable.handle) else { return };
+        let mut kernels = locked(&self.code.kernels);
+        for kernel_object in &executable.kernel_objects {
+            kernels.remove(kernel_object);
+        }
+        self.code.unloads.fetch_add(1, Release);
+        drop(kernels);
+        for (code_object_id, object) in executable.objects {
+            self.code_memory(MemoryOperation::FREE, &object);
+            self.session.define(|_| Unload { code_object_id, time: clock::now() }, b"");
+        }
+    }
+}

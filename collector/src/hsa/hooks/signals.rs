@@ -1,0 +1,46 @@
+//! Hooks that read the times out of a program's signal before the program changes it.
+
+use hsa_sys::*;
+
+use super::super::signal::Signal;
+use super::{Api, backend};
+
+macro_rules! before_change {
+    ($api:ident, $settle:ident: $($slot:ident),*) => {$({
+        unsafe extern "C" fn change(signal: hsa_signal_t, value: hsa_signal_value_t) {
+            let backend = backend();
+            // SAFETY: the program may only change a signal that exists.
+            backend.record(|| unsafe { Signal::new(signal.handle) }.map(|signal| backend.watches.$settle(backend, signal)));
+            // SAFETY: forwarded.
+            unsafe { original!(backend, core.$slot(signal, value)) }
+        }
+        $api.core.$slot = Some(change);
+    })*};
+}
+
+pub fn hook(api: &mut Api) {
+    before_change!(api, settle:
+        hsa_signal_store_relaxed_fn,
+        hsa_signal_store_screlease_fn,
+        hsa_signal_silent_store_relaxed_fn,
+        hsa_signal_silent_store_screlease_fn);
+    before_change!(api, settle_if_ended:
+        hsa_signal_add_relaxed_fn,
+        hsa_signal_add_scacquire_fn,
+        hsa_signal_add_screlease_fn,
+        hsa_signal_add_scacq_screl_fn);
+    api.core.hsa_signal_destroy_fn = Some(destroy);
+}
+
+unsafe extern "C" fn destroy(signal: hsa_signal_t) -> hsa_status_t {
+    let backend = backend();
+    // The poller runs on after recording has stopped, so this cannot depend on that.
+    if backend.session.is_current() {
+        // SAFETY: only a signal with a watch is read, and that exists until the call below.
+        crate::guard::guarded(|| {
+            unsafe { Signal::new(signal.handle) }.map(|signal| backend.watches.forget(backend, signal))
+        });
+    }
+    // SAFETY: forwarded.
+    unsafe { original!(backend, core.hsa_signal_destroy_fn(signal)) }
+}

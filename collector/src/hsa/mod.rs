@@ -1,0 +1,157 @@
+//! The HSA backend: a tool that ROCr loads, which sees each packet through an intercept queue.
+//!
+//! `hooks` are the C entry points, and `runtime` makes ROCr's calls safe. The rest is safe code.
+
+mod blit;
+mod code;
+mod copies;
+mod descriptor;
+mod hooks;
+mod memory;
+mod pacer;
+mod packet;
+mod queue;
+mod queues;
+mod runtime;
+mod signal;
+mod tables;
+mod timing;
+mod topology;
+mod watch;
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use gprofcollect_format::clock;
+use gprofcollect_format::records::{self, Severity};
+
+use self::code::Code;
+use self::memory::Sizes;
+use self::queues::Queues;
+use self::runtime::Runtime;
+use self::topology::Agents;
+use self::watch::Watches;
+use crate::guard::guarded;
+use crate::host;
+use crate::latest::Latest;
+use crate::session::Session;
+
+const BUSY_PAUSE: Duration = Duration::from_millis(1);
+const IDLE_PAUSE: Duration = Duration::from_millis(20);
+/// How long an ending program is held for work that is still on the GPU.
+const EXIT_PATIENCE: Duration = Duration::from_millis(100);
+
+/// The backend of the latest `hsa_init`.
+static BACKEND: Latest<Backend> = Latest::new();
+
+struct Backend {
+    session: &'static Session,
+    runtime: Runtime,
+    agents: Agents,
+    queues: Queues,
+    watches: Watches,
+    code: Code,
+    sizes: Sizes,
+    /// Whether ROCr has been told to time copies.
+    timing_copies: AtomicBool,
+    poller: Mutex<Option<JoinHandle<()>>>,
+    /// Set once the poller is to leave the runtime alone.
+    finished: AtomicBool,
+}
+
+/// Collects what has ended, for the last time.
+pub fn finish() {
+    if let Some(backend) = BACKEND.get().filter(|backend| backend.session.is_current()) {
+        backend.finish();
+    }
+}
+
+impl Backend {
+    fn start(session: &'static Session, runtime: Runtime) -> Result<&'static Self, String> {
+        if env::var("DEBUG_CLR_DIRECT_DOORBELL")
+            .is_ok_and(|value| !matches!(value.trim(), "" | "0" | "false"))
+        {
+            return Err("DEBUG_CLR_DIRECT_DOORBELL would make a traced queue hang; unset it".into());
+        }
+        let agents = Agents::find(&runtime);
+        let backend = BACKEND.set(Self {
+            session,
+            runtime,
+            agents,
+            queues: Queues::new(),
+            watches: Watches::new(),
+            code: Code::default(),
+            sizes: Sizes::default(),
+            timing_copies: false.into(),
+            poller: Mutex::new(None),
+            finished: false.into(),
+        });
+        let poll = move || guarded(|| backend.poll()).unwrap_or_default();
+        let poller = host::unobtrusively(|| thread::Builder::new().name("gprof-poller".into()).spawn(poll));
+        *locked(&backend.poller) = Some(poller.map_err(|error| format!("cannot start a thread: {error}"))?);
+        backend.introduce();
+        Ok(backend)
+    }
+
+    fn introduce(&self) {
+        let libraries = host::libraries(&["libhsa-runtime64", "libamdhip64"]).into_iter().map(|path| {
+            let path = std::path::PathBuf::from(&*path.to_string_lossy());
+            // The file behind the links has the full version in its name.
+            fs::canonicalize(&path).unwrap_or(path).file_name().unwrap_or_default().display().to_string()
+        });
+        let text = format!("hsa {}", libraries.collect::<Vec<_>>().join(", "));
+        self.session.define(|_| records::Backend { time: clock::now() }, text.as_bytes());
+        if self.runtime.overflows_on_large_batches() {
+            self.session.diagnose(
+                Severity::WARNING,
+                "this ROCr (7.2) can crash under any tracer when more than 256 packets are submitted at once, \
+                 as large graphs do; if it does, set ROC_AQL_QUEUE_SIZE=256 or use ROCm 7.13",
+            );
+        }
+    }
+
+    /// Polling costs the launching threads nothing, where an interrupt per kernel would.
+    fn poll(&self) {
+        let mut quiet_since = Instant::now();
+        while !self.finished.load(SeqCst) {
+            if self.sweep() {
+                quiet_since = Instant::now();
+            }
+            thread::park_timeout((quiet_since.elapsed() / 8).clamp(BUSY_PAUSE, IDLE_PAUSE));
+        }
+    }
+
+    /// Releases the work that has ended. Returns whether there was any, or any still running.
+    fn sweep(&self) -> bool {
+        self.queues.sweep(self) | self.watches.sweep(self)
+    }
+
+    fn finish(&self) {
+        if self.finished.swap(true, SeqCst) {
+            return;
+        }
+        if let Some(poller) = locked(&self.poller).take() {
+            poller.thread().unpark();
+            poller.join().ok();
+        }
+        let start = Instant::now();
+        while self.sweep() && start.elapsed() < EXIT_PATIENCE {
+            thread::sleep(BUSY_PAUSE / 10);
+        }
+    }
+
+    /// Runs `body` under the panic guard, if this process is recording.
+    #[inline]
+    fn record<T>(&self, body: impl FnOnce() -> T) -> Option<T> {
+        if self.session.is_recording() && !self.finished.load(Relaxed) { guarded(body) } else { None }
+    }
+}
+
+/// A panic has stopped tracing already, so a poisoned lock needs no second one.
+fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,140 @@
+//! AQL packets, as the program wrote them.
+#![allow(unsafe_code)]
+
+use std::mem::offset_of;
+use std::ptr::NonNull;
+
+use bytemuck::{Pod, Zeroable};
+use gprofcollect_format::records::Dispatch;
+use hsa_sys::*;
+
+use super::blit;
+use super::code::Known;
+use super::signal::Signal;
+
+type Ordinary = hsa_kernel_dispatch_packet_t;
+type Extended = hsa_amd_ext_kernel_dispatch_packet_t;
+
+const BARRIER_BIT: u16 = 1 << HSA_PACKET_HEADER_BARRIER;
+const RELEASE_FENCE: u16 = 3 << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
+const SIGNAL: usize = offset_of!(Ordinary, completion_signal);
+
+/// A packet on its way to the GPU, which can follow its pointers: so can we, until it is submitted.
+#[repr(C, align(64))]
+#[derive(Clone, Copy)]
+pub struct Packet([u8; 64]);
+
+macro_rules! field {
+    ($packet:expr, $layout:ty, $field:ident) => {
+        $packet.read(offset_of!($layout, $field))
+    };
+}
+
+impl Packet {
+    /// # Safety
+    /// `from` points to a packet that the program has submitted, and that has not reached the GPU.
+    #[inline]
+    pub unsafe fn copy(from: *const Self) -> Self {
+        // SAFETY: as the caller promises. ROCr's own buffers need not be aligned.
+        unsafe { from.read_unaligned() }
+    }
+
+    /// A packet that only completes `signal`, when the packet processor reaches it.
+    pub fn marker(signal: Signal) -> Self {
+        Self::barrier(0, signal)
+    }
+
+    /// A packet that completes `signal` once this one has ended, with the same fence.
+    pub fn follower(&self, signal: Signal) -> Self {
+        Self::barrier(BARRIER_BIT | self.header() & RELEASE_FENCE, signal)
+    }
+
+    fn barrier(flags: u16, signal: Signal) -> Self {
+        let mut packet = Self(Zeroable::zeroed());
+        packet.0[..2].copy_from_slice(&(flags | HSA_PACKET_TYPE_BARRIER_AND as u16).to_ne_bytes());
+        packet.set_signal(signal);
+        packet
+    }
+
+    #[inline]
+    fn read<T: Pod>(&self, offset: usize) -> T {
+        bytemuck::pod_read_unaligned(&self.0[offset..offset + size_of::<T>()])
+    }
+
+    #[inline]
+    fn header(&self) -> u16 {
+        self.read(0)
+    }
+
+    #[inline]
+    fn kind(&self) -> u32 {
+        u32::from(self.header() & 0xff)
+    }
+
+    #[inline]
+    fn is_extended_dispatch(&self) -> bool {
+        self.kind() == HSA_PACKET_TYPE_VENDOR_SPECIFIC
+            && self.0[offset_of!(Extended, amd_format)] == HSA_AMD_PACKET_TYPE_EXT_KERNEL_DISPATCH
+    }
+
+    /// The completion signal as a number. Some vendor packets have other data there.
+    #[inline]
+    pub fn signal_handle(&self) -> u64 {
+        self.read(SIGNAL)
+    }
+
+    /// The completion signal, in the kinds of packet that are known to have one.
+    #[inline]
+    pub fn signal(&self) -> Option<Signal> {
+        let known = match self.kind() {
+            HSA_PACKET_TYPE_VENDOR_SPECIFIC => {
+                self.is_extended_dispatch() || u32::from(self.0[2]) == HSA_AMD_PACKET_TYPE_BARRIER_VALUE
+            }
+            kind => (HSA_PACKET_TYPE_KERNEL_DISPATCH..=HSA_PACKET_TYPE_BARRIER_OR).contains(&kind),
+        };
+        // SAFETY: the program keeps a packet's signal until the packet has completed.
+        known.then(|| unsafe { Signal::new(self.signal_handle()) }).flatten()
+    }
+
+    #[inline]
+    pub fn set_signal(&mut self, signal: Signal) {
+        self.0[SIGNAL..].copy_from_slice(&signal.handle().to_ne_bytes());
+    }
+
+    /// The kernel object and the geometry, if this is a dispatch. The two layouts differ only in the grid.
+    #[inline]
+    pub fn dispatch(&self) -> Option<(u64, Dispatch)> {
+        let (grid, grid_counts_blocks) = if self.kind() == HSA_PACKET_TYPE_KERNEL_DISPATCH {
+            (field!(self, Ordinary, grid_size_x), 0)
+        } else if self.is_extended_dispatch() {
+            let (x, [y, z]): (u32, [u16; 2]) =
+                (field!(self, Extended, cluster_count_x), field!(self, Extended, cluster_count_y));
+            let size: [u8; 3] = field!(self, Extended, cluster_size_x);
+            let count = [x, y.into(), z.into()];
+            ([0, 1, 2].map(|axis| count[axis].saturating_mul(size[axis].into())), 1)
+        } else {
+            return None;
+        };
+        let dispatch = Dispatch {
+            signal_handle: self.signal_handle(),
+            grid,
+            grid_counts_blocks,
+            block: field!(self, Ordinary, workgroup_size_x),
+            shared_bytes: field!(self, Ordinary, group_segment_size),
+            scratch_bytes: field!(self, Ordinary, private_segment_size),
+            ..Dispatch::default()
+        };
+        Some((field!(self, Ordinary, kernel_object), dispatch))
+    }
+
+    /// What this dispatch copies or fills, if its kernel is one of HIP's own that do.
+    pub fn span(&self, kernel: &Known) -> Option<blit::Span> {
+        let (blit, from): (_, usize) = (kernel.blit?, field!(self, Ordinary, kernarg_address));
+        let mut arguments = [0; blit::WORDS];
+        let len = size_of_val(&arguments).min(kernel.kernarg_bytes as usize);
+        // SAFETY: HIP has just written these kernels' arguments from the host, and the symbol gives their size.
+        unsafe { NonNull::new(from as *mut u8)?.as_ptr().copy_to(arguments.as_mut_ptr().cast(), len) };
+        let grid: u32 = field!(self, Ordinary, grid_size_x);
+        blit.span(&arguments, grid.into())
+    }
+}

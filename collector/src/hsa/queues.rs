@@ -1,0 +1,81 @@
+//! The traced queues, found by the program's handle with no lock.
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex};
+
+use hsa_sys::hsa_queue_t;
+
+use super::queue::Queue;
+use super::{Backend, locked};
+
+/// The driver allows a process 1,024.
+const MAX_QUEUES: usize = 1024;
+
+pub struct Queues {
+    /// A process has a few queues for each GPU, so a search from the front is the quickest.
+    handles: [AtomicPtr<hsa_queue_t>; MAX_QUEUES],
+    queues: [AtomicPtr<Queue>; MAX_QUEUES],
+    used: AtomicUsize,
+    owned: Mutex<Vec<Option<Arc<Queue>>>>,
+    /// Each agent's cooperative queue. ROCr shares that among its users, so its wrapper must never go.
+    pub cooperative: Mutex<Vec<(u64, usize)>>,
+}
+
+impl Queues {
+    pub fn new() -> Self {
+        Self {
+            handles: std::array::from_fn(|_| AtomicPtr::default()),
+            queues: std::array::from_fn(|_| AtomicPtr::default()),
+            used: 0.into(),
+            owned: Mutex::default(),
+            cooperative: Mutex::default(),
+        }
+    }
+
+    /// Returns false if there is no room.
+    pub fn insert(&self, handle: *mut hsa_queue_t, queue: Arc<Queue>) -> bool {
+        let mut owned = locked(&self.owned);
+        let index = owned.iter().position(Option::is_none).unwrap_or(owned.len());
+        if index == MAX_QUEUES {
+            return false;
+        }
+        let used = owned.len().max(index + 1);
+        owned.resize(used, None);
+        self.queues[index].store(Arc::as_ptr(&queue).cast_mut(), Relaxed);
+        self.handles[index].store(handle, Release);
+        self.used.store(used, Release);
+        owned[index] = Some(queue);
+        true
+    }
+
+    #[inline]
+    fn index(&self, handle: *const hsa_queue_t) -> Option<usize> {
+        let handles = &self.handles[..self.used.load(Acquire)];
+        handles.iter().position(|known| ptr::eq(known.load(Acquire), handle)).filter(|_| !handle.is_null())
+    }
+
+    /// # Safety
+    /// The program does not destroy the queue while the result is in use.
+    #[inline]
+    pub unsafe fn find(&self, handle: *const hsa_queue_t) -> Option<&Queue> {
+        // SAFETY: `owned` keeps the queue until `remove`, which only the destruction of this handle calls.
+        unsafe { self.queues[self.index(handle)?].load(Relaxed).as_ref() }
+    }
+
+    pub fn remove(&self, handle: *const hsa_queue_t) -> Option<Arc<Queue>> {
+        let mut owned = locked(&self.owned);
+        let index = self.index(handle)?;
+        self.handles[index].store(ptr::null_mut(), Release);
+        owned[index].take()
+    }
+
+    /// Returns whether any queue had work.
+    pub fn sweep(&self, backend: &Backend) -> bool {
+        // The lock is not held during a sweep, which would hold up a thread that creates a queue.
+        let queues = (0..self.used.load(Acquire)).filter_map(|index| locked(&self.owned)[index].clone());
+        queues.fold(false, |any, queue| queue.poll(backend) | any)
+    }
+}

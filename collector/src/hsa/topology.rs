@@ -1,0 +1,77 @@
+//! Which GPU an agent is. `ROCR_VISIBLE_DEVICES` hides and reorders agents, so the driver is asked.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use gprofcollect_format::process::host;
+use gprofcollect_format::records::Device;
+
+use super::runtime::{Agent, Runtime};
+
+const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
+
+pub struct Gpu {
+    pub agent: u64,
+    pub device: Device,
+    pub architecture: String,
+    pools: Vec<u64>,
+}
+
+pub struct Agents(Vec<Gpu>);
+
+/// The PCI domain and location of a node, if it is a GPU.
+fn pci_address(properties: &str) -> Option<(u32, u32)> {
+    let property = |key: &str| {
+        properties.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.trim().parse().ok())
+    };
+    property("simd_count").filter(|&count: &u32| count > 0)?;
+    Some((property("domain").unwrap_or(0), property("location_id")?))
+}
+
+/// The host's GPUs, in the order of its own tools. Those that a container hides are left out, as they do.
+fn host_gpus() -> Vec<(u32, u32)> {
+    (0..1024)
+        .map(|node| fs::read_to_string(format!("{NODES}/{node}/properties")))
+        .take_while(|properties| !properties.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound))
+        .filter_map(|properties| pci_address(&properties.ok()?))
+        .collect()
+}
+
+fn identity(agent: &Agent) -> String {
+    // `GPU-XX` stands for no UUID. Partitions of one card share the card's, and differ in the PCI function.
+    if agent.uuid.len() > "GPU-XX".len() {
+        format!("{}/{}", agent.uuid, agent.pci_location % 8)
+    } else {
+        format!("{}/{}/{}", host(), agent.pci_domain, agent.pci_location)
+    }
+}
+
+impl Agents {
+    pub fn find(runtime: &Runtime) -> Self {
+        let host_gpus = host_gpus();
+        let gpus = runtime.gpus().into_iter().enumerate().map(|(visible, agent)| {
+            let index =
+                host_gpus.iter().position(|&address| address == (agent.pci_domain, agent.pci_location));
+            Gpu {
+                agent: agent.handle,
+                device: Device::new(&identity(&agent), index.unwrap_or(visible) as u16),
+                pools: runtime.pools_of(agent.handle),
+                architecture: agent.name,
+            }
+        });
+        Self(gpus.collect())
+    }
+
+    /// `None` for a CPU, or any other agent.
+    pub fn gpu(&self, agent: u64) -> Option<&Gpu> {
+        self.0.iter().find(|gpu| gpu.agent == agent)
+    }
+
+    pub fn device(&self, agent: u64) -> Device {
+        self.gpu(agent).map(|gpu| gpu.device).unwrap_or_default()
+    }
+
+    pub fn owner_of_pool(&self, pool: u64) -> Option<&Gpu> {
+        self.0.iter().find(|gpu| gpu.pools.contains(&pool))
+    }
+}

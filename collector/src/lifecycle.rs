@@ -1,0 +1,59 @@
+//! What happens when the library is loaded, when the host forks, and when it exits.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+
+use gprofcollect_format::summary::summary;
+
+use crate::guard::{guarded, silence_panics};
+use crate::{host, hsa, session, settings};
+
+unsafe extern "C" {
+    /// glibc's `atexit` that passes the exit status. The library is linked so that it is never unloaded.
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+#[used]
+#[cfg_attr(not(test), unsafe(link_section = ".init_array"))]
+static CONSTRUCTOR: extern "C" fn() = loaded;
+
+extern "C" fn loaded() {
+    let errno = nix::errno::Errno::last_raw();
+    silence_panics();
+    guarded(|| {
+        for (name, value) in settings::exports() {
+            // SAFETY: a preloaded library starts before the program has threads. When ROCr loads it later,
+            // through an inherited environment, that environment has all these values already.
+            unsafe { host::set_variable(name, &value) };
+        }
+        // SAFETY: the handlers are functions of the right types in a library that stays loaded. Being
+        // registered this early, `exiting` runs after the program's handlers and its libraries' destructors.
+        unsafe {
+            on_exit(exiting, std::ptr::null_mut());
+            libc::pthread_atfork(None, None, Some(forked));
+        }
+    });
+    nix::errno::Errno::set_raw(errno);
+}
+
+extern "C" fn forked() {
+    session::disown();
+}
+
+extern "C" fn exiting(status: c_int, _: *mut c_void) {
+    guarded(hsa::finish);
+    guarded(|| {
+        let Some(settings) = settings::get().filter(|_| !session::was_refused()) else { return };
+        let report = session::current().and_then(|session| session.close(status as u8));
+        let worth_saying =
+            report.as_ref().is_some_and(|report| report.shows_work() || report.failure.is_some());
+        if worth_saying || settings.speaks_for_the_run() {
+            host::print(&summary(
+                &settings.output,
+                settings.run_id,
+                report.as_slice(),
+                settings.options.quiet,
+            ));
+        }
+    });
+}

@@ -1,0 +1,110 @@
+//! What each thread of the host keeps: its producer, and the ranges that it has pushed.
+
+use std::cell::RefCell;
+
+use gprofcollect_format::clock;
+use gprofcollect_format::pool::{Entry, Producer, Ticket};
+use gprofcollect_format::records::{Origin, Record};
+
+use crate::session::Session;
+
+thread_local! {
+    static LOCAL: RefCell<Option<Local>> = const { RefCell::new(None) };
+}
+
+struct Pushed {
+    range_id: u64,
+    /// `None` if the pool had no room for it.
+    ticket: Option<Ticket>,
+    /// Where its name starts in `names`.
+    name: usize,
+}
+
+pub struct Local {
+    session: &'static Session,
+    /// `None` only while this is being dropped.
+    producer: Option<Producer<'static>>,
+    thread_id: u64,
+    pushed: Vec<Pushed>,
+    names: Vec<u8>,
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        // In a forked child the pool is not mapped, so the producer must not give its slots back.
+        if !self.session.is_current() {
+            std::mem::forget(self.producer.take());
+        }
+    }
+}
+
+/// Runs `body` with this thread's state. A thread whose locals are gone, or in use, gets a blank one.
+#[inline]
+pub fn with<T>(session: &'static Session, mut body: impl FnMut(&mut Local) -> T) -> T {
+    let result = LOCAL.try_with(|local| {
+        let mut local = local.try_borrow_mut().ok()?;
+        Some(body(match &mut *local {
+            Some(local) if std::ptr::eq(local.session, session) => local,
+            other => other.insert(Local::new(session)),
+        }))
+    });
+    result.ok().flatten().unwrap_or_else(|| body(&mut Local::new(session)))
+}
+
+/// Records an event that is over at once. `make` gets its id and its origin.
+pub fn record<R: Record>(session: &'static Session, make: impl Fn(u64, Origin) -> R) -> u64 {
+    let id = session.pool.offer(R::KIND);
+    with(session, |local| local.fetch(&make(id, local.origin()), b"").map(Entry::release));
+    id
+}
+
+impl Local {
+    #[cold]
+    fn new(session: &'static Session) -> Self {
+        let thread_id = nix::unistd::gettid().as_raw() as u64;
+        Self {
+            session,
+            producer: Some(session.pool.producer()),
+            thread_id,
+            pushed: Vec::new(),
+            names: Vec::new(),
+        }
+    }
+
+    /// This thread, its innermost range, and the time.
+    #[inline]
+    pub fn origin(&self) -> Origin {
+        let range_id = self.pushed.last().map_or(0, |range| range.range_id);
+        Origin { time: clock::now(), range_id, thread_id: self.thread_id }
+    }
+
+    /// Fetches an entry. A failure is counted.
+    #[inline]
+    pub fn fetch<R: Record>(&mut self, record: &R, text: &[u8]) -> Option<Entry<'static>> {
+        self.producer.as_mut()?.fetch(R::KIND, record.words(), text).ok()
+    }
+
+    /// Fetches an entry whose text is the innermost range's name. A failure is for the caller to count.
+    #[inline]
+    pub fn fetch_in_range<R: Record>(&mut self, record: &R) -> Option<Entry<'static>> {
+        let name = self.pushed.last().map_or(&[][..], |range| &self.names[range.name..]);
+        self.producer.as_mut()?.fetch_uncounted(R::KIND, record.words(), name).ok()
+    }
+
+    pub fn depth(&self) -> usize {
+        self.pushed.len()
+    }
+
+    /// The stack keeps its memory, so it allocates only when it is deeper than ever before.
+    pub fn push(&mut self, range_id: u64, ticket: Option<Ticket>, name: &[u8]) {
+        self.pushed.push(Pushed { range_id, ticket, name: self.names.len() });
+        self.names.extend_from_slice(name);
+    }
+
+    /// The outer `None` means that nothing was pushed.
+    pub fn pop(&mut self) -> Option<Option<Ticket>> {
+        let range = self.pushed.pop()?;
+        self.names.truncate(range.name);
+        Some(range.ticket)
+    }
+}

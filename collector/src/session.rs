@@ -1,0 +1,215 @@
+//! This process's pool, and the thread that writes it out whenever no launcher does.
+
+use std::fs;
+use std::io::ErrorKind::NotFound;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Mutex, OnceLock};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use gprofcollect_format::options::Trace;
+use gprofcollect_format::pool::{AttachError, Config, Pool};
+use gprofcollect_format::process::Process;
+use gprofcollect_format::records::{Diagnostic, Kernel, Loss, Record, Severity};
+use gprofcollect_format::summary::Report;
+use gprofcollect_format::writer::{self, Exit, Writer};
+use gprofcollect_format::{clock, handover};
+
+use crate::guard::guarded;
+use crate::latest::Latest;
+use crate::settings::Settings;
+use crate::{host, settings};
+
+/// How often the standby thread looks whether the launcher still drains the pool.
+const STANDBY_PAUSE: Duration = Duration::from_millis(100);
+/// How long an exiting program waits for its own writer.
+const EXIT_PATIENCE: Duration = Duration::from_secs(30);
+
+static SESSION: Latest<Session> = Latest::new();
+
+/// Not a `Once`, which a fork could leave locked for ever.
+static PROGRESS: AtomicU8 = AtomicU8::new(IDLE);
+const IDLE: u8 = 0;
+const STARTING: u8 = 1;
+const TRIED: u8 = 2;
+
+pub struct Session {
+    pub pool: Pool,
+    pub trace: Trace,
+    recording: AtomicBool,
+    closing: AtomicBool,
+    writer: OnceLock<(Thread, Mutex<Receiver<Report>>)>,
+}
+
+/// This process's session, if it has begun.
+#[inline]
+pub fn current() -> Option<&'static Session> {
+    SESSION.get()
+}
+
+/// This process's session, which begins now if need be. `None` if it is not recording.
+#[inline]
+pub fn begun() -> Option<&'static Session> {
+    current().or_else(begin).filter(|session| session.is_recording())
+}
+
+#[cold]
+fn begin() -> Option<&'static Session> {
+    if PROGRESS.load(Acquire) == IDLE && PROGRESS.compare_exchange(IDLE, STARTING, AcqRel, Acquire).is_ok() {
+        // With signals blocked, no handler of the host's can come back in here and wait for itself.
+        host::unobtrusively(|| {
+            if let Some(Some(Err(cause))) = guarded(|| settings::get().map(Session::start)) {
+                host::say(&format!("{cause}. The program runs untraced."));
+            }
+            PROGRESS.store(TRIED, Release);
+        });
+    }
+    while PROGRESS.load(Acquire) == STARTING {
+        thread::sleep(Duration::from_millis(1));
+    }
+    current()
+}
+
+/// Whether a session was wanted and could not begin.
+pub fn was_refused() -> bool {
+    PROGRESS.load(Acquire) == TRIED && current().is_none()
+}
+
+/// For a forked child, which has neither the pool nor the threads, and may begin a session of its own.
+pub fn disown() {
+    SESSION.clear();
+    PROGRESS.store(IDLE, Release);
+}
+
+fn open_pool(settings: &Settings) -> Result<Pool, String> {
+    let process = Process::current(settings.run_id, settings.output.clone().into());
+    let options = &settings.options;
+    let config = Config { bytes: options.pool_size, on_full: options.on_full, label: process.to_label() };
+    let mut failure = String::new();
+    for directory in options.pool_directories() {
+        match Pool::open(&directory.join(format!("gprofcollect-{:012x}.pool", process.process_id)), &config) {
+            Ok(pool) => return Ok(pool),
+            Err(error) => failure = format!("{}: {error}", directory.display()),
+        }
+    }
+    Err(format!("cannot make a pool in {failure}; set --pool-dir or a smaller --pool-size"))
+}
+
+impl Session {
+    fn start(settings: &Settings) -> Result<(), String> {
+        let pool = open_pool(settings)?;
+        let path = pool.path().to_owned();
+        let launched =
+            settings.launcher.as_ref().is_some_and(|address| handover::offer(address.as_bytes(), &path));
+        let writer = match (!launched).then(|| Writer::adopt(&path, |_| true)) {
+            None | Some(Err(AttachError::Busy)) => None,
+            Some(Ok(writer)) => Some(writer),
+            Some(Err(error)) => {
+                fs::remove_file(&path).ok();
+                return Err(error.to_string());
+            }
+        };
+        let session = SESSION.set(Self {
+            pool,
+            trace: settings.options.trace,
+            recording: true.into(),
+            closing: false.into(),
+            writer: OnceLock::new(),
+        });
+        let (sender, receiver) = mpsc::channel();
+        let write = move || {
+            let writer = writer.or_else(|| session.stand_by())?;
+            sender.send(writer.run(&AtomicBool::new(false)).0).ok()
+        };
+        match writer::thread("gprof-writer").spawn(move || guarded(write)) {
+            Ok(handle) => drop(session.writer.set((handle.thread().clone(), Mutex::new(receiver)))),
+            Err(error) => {
+                session.fail(&format!("cannot start a thread: {error}. The program runs untraced."))
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the launcher to leave or die, and takes over. `None` if it sees the process out.
+    fn stand_by(&self) -> Option<Writer> {
+        loop {
+            let closing = self.closing.load(SeqCst);
+            if !self.pool.has_drainer().ok()? {
+                match Writer::adopt(self.pool.path(), |_| true) {
+                    Ok(writer) => return Some(writer),
+                    Err(AttachError::Busy) => {}
+                    Err(AttachError::Io(error)) if error.kind() == NotFound && closing => return None,
+                    Err(error) => {
+                        self.recording.store(false, Relaxed);
+                        host::say(&format!(
+                            "cannot take over from the launcher: {error}. Tracing stops here."
+                        ));
+                        return None;
+                    }
+                }
+            }
+            if closing {
+                return None;
+            }
+            thread::park_timeout(STANDBY_PAUSE);
+        }
+    }
+
+    /// False in a forked child, which must touch nothing of its parent's session.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        current().is_some_and(|current| std::ptr::eq(current, self))
+    }
+
+    #[inline]
+    pub fn is_recording(&self) -> bool {
+        self.is_current() && self.recording.load(Relaxed)
+    }
+
+    /// Records a definition, made from its id, which is returned.
+    pub fn define<R: Record>(&self, make: impl FnOnce(u64) -> R, text: &[u8]) -> u64 {
+        let id = self.pool.offer(R::KIND);
+        if let Ok(entry) = self.pool.definer().fetch(R::KIND, make(id).words(), text) {
+            entry.release();
+        }
+        id
+    }
+
+    /// Tells the user, now and in `diagnostics`.
+    pub fn diagnose(&self, severity: Severity, message: &str) {
+        host::say(message);
+        self.define(|_| Diagnostic { time: clock::now(), severity }, message.as_bytes());
+    }
+
+    /// Records that `lost` rows of `R` are missing. `None` if the number is unknown.
+    pub fn lose<R: Record>(&self, cause: &str, lost: Option<u64>) {
+        let text = format!("{} {cause}", R::TABLE);
+        self.define(|_| Loss { time: clock::now(), lost: lost.unwrap_or(0) }, text.as_bytes());
+    }
+
+    /// Stops recording for good. What has been recorded is still written.
+    pub fn fail(&self, message: &str) {
+        if self.recording.swap(false, Relaxed) {
+            self.diagnose(Severity::ERROR, message);
+            self.lose::<Kernel>("internal_error", None);
+        }
+    }
+
+    /// Ends the session. Returns the report, unless the launcher's writer makes that.
+    pub fn close(&self, exit_status: u8) -> Option<Report> {
+        self.recording.store(false, Relaxed);
+        self.pool.set_note(Exit::note(exit_status));
+        self.pool.close();
+        self.closing.store(true, SeqCst);
+        let (thread, reports) = self.writer.get()?;
+        thread.unpark();
+        let report = reports.try_lock().ok()?.recv_timeout(EXIT_PATIENCE);
+        if matches!(report, Err(RecvTimeoutError::Timeout)) {
+            host::say("the trace is incomplete: its file system did not answer for 30 s");
+        }
+        report.ok()
+    }
+}

@@ -1,0 +1,86 @@
+//! What the environment asks for, and what it must say for child processes to join the same run.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use gprofcollect_format::dataset::Dataset;
+use gprofcollect_format::options::{
+    HSA_TOOLS_VARIABLE, LAUNCHER_VARIABLE, OUTPUT, Options, POOL_DIR, RUN_VARIABLE, with_library,
+};
+use gprofcollect_format::process::new_run_id;
+
+use crate::host;
+
+/// The pid of the process that a bare preload was given to. It outlasts an `exec`.
+const FIRST_PID_VARIABLE: &str = "GPROFCOLLECT_FIRST_PID";
+/// The refusal that an ancestor has printed, so that a script does not print it once per command.
+const REFUSAL_VARIABLE: &str = "GPROFCOLLECT_REFUSAL";
+
+pub struct Settings {
+    pub options: Options,
+    pub output: PathBuf,
+    pub run_id: i64,
+    pub launcher: Option<OsString>,
+    first_pid: Option<u32>,
+}
+
+/// The settings as they were when the library was loaded, or why they cannot be used.
+fn loaded() -> &'static Result<Settings, String> {
+    static SETTINGS: OnceLock<Result<Settings, String>> = OnceLock::new();
+    SETTINGS.get_or_init(|| {
+        Settings::read().inspect_err(|refusal| {
+            if env::var(REFUSAL_VARIABLE).as_ref() != Ok(refusal) {
+                host::say(&format!("{refusal}. The program runs untraced."));
+            }
+        })
+    })
+}
+
+/// `None` if they are bad, which has then been said.
+pub fn get() -> Option<&'static Settings> {
+    loaded().as_ref().ok()
+}
+
+/// The variables that have to change.
+pub fn exports() -> Vec<(&'static str, OsString)> {
+    let mut wanted: Vec<(_, OsString)> = Vec::new();
+    match loaded() {
+        Err(refusal) => wanted.push((REFUSAL_VARIABLE, refusal.into())),
+        Ok(settings) => {
+            wanted.push((RUN_VARIABLE, settings.run_id.to_string().into()));
+            wanted.push((OUTPUT.variable, settings.output.clone().into()));
+            wanted.extend(
+                settings.options.pool_dir.clone().map(|directory| (POOL_DIR.variable, directory.into())),
+            );
+            wanted.extend(settings.first_pid.map(|pid| (FIRST_PID_VARIABLE, pid.to_string().into())));
+            let tools =
+                host::own_path().and_then(|path| with_library(env::var_os(HSA_TOOLS_VARIABLE), &path, ' '));
+            wanted.extend(tools.map(|tools| (HSA_TOOLS_VARIABLE, tools)));
+        }
+    }
+    wanted.retain(|(name, value)| env::var_os(name).as_ref() != Some(value));
+    wanted
+}
+
+impl Settings {
+    fn read() -> Result<Self, String> {
+        let options = Options::read(|_| None)?;
+        let output = options.choose_output()?;
+        let launcher = env::var_os(LAUNCHER_VARIABLE);
+        if launcher.is_none() {
+            Dataset::check(&output).map_err(|error| error.to_string())?;
+        }
+        let (run_id, first_pid) = match env::var(RUN_VARIABLE).ok().and_then(|id| id.parse().ok()) {
+            Some(run_id) => (run_id, env::var(FIRST_PID_VARIABLE).ok().and_then(|pid| pid.parse().ok())),
+            None => (new_run_id(), Some(std::process::id())),
+        };
+        Ok(Self { options, output, run_id, launcher, first_pid })
+    }
+
+    /// Whether it falls to this process to say so if the whole run saw no GPU work.
+    pub fn speaks_for_the_run(&self) -> bool {
+        self.first_pid == Some(std::process::id())
+    }
+}
