@@ -1,0 +1,158 @@
+//! The command line. The options of `run` come from the table that the preload library reads too.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use gprofcollect_format::options::{SETTINGS, Setting, TRACE};
+
+/// rocprofv3's flags, and what each adds to `--trace`.
+const TRACE_FLAGS: [(&str, &str); 4] = [
+    ("kernel-trace", "kernels"),
+    ("memory-copy-trace", "copies"),
+    ("marker-trace", "ranges"),
+    ("memory-allocation-trace", "allocations"),
+];
+
+const EXAMPLES: &str = "\
+Examples:
+  gprofcollect run -o trace -- ./app --its-own-flag
+  gprofcollect run --trace +allocations -- python train.py
+  LD_PRELOAD=$(gprofcollect lib) GPROFCOLLECT_OUTPUT=trace ./app
+
+Then:
+  duckdb -c \"SELECT name, sum(duration_ns) FROM 'trace/kernels/*.parquet' GROUP BY ALL\"
+  python -c \"import pandas; print(pandas.read_parquet('trace/kernels'))\"";
+
+const LIB_EXAMPLES: &str = "\
+Examples:
+  LD_PRELOAD=$(gprofcollect lib) GPROFCOLLECT_OUTPUT=trace ./app
+  LD_PRELOAD=$LD_PRELOAD:$(gprofcollect lib) GPROFCOLLECT_TRACE=all ./app
+
+Each option of `run` has a variable: see `gprofcollect run --help`.";
+
+pub enum Action {
+    Run(Request),
+    Lib,
+}
+
+pub struct Request {
+    /// The options that were given, by their variables.
+    pub settings: HashMap<&'static str, OsString>,
+    /// The program and its arguments. Never empty.
+    pub command: Vec<OsString>,
+}
+
+fn argument(setting: &Setting) -> Arg {
+    let argument = Arg::new(setting.flag)
+        .long(setting.flag)
+        .short(setting.short.first().copied())
+        .visible_short_aliases(setting.short.iter().skip(1).copied())
+        .help(format!("{} [env: {}]", setting.help, setting.variable));
+    match setting.value {
+        Some(name) => {
+            argument.value_name(name).value_parser(value_parser!(OsString)).action(ArgAction::Append)
+        }
+        None => argument.action(ArgAction::SetTrue),
+    }
+}
+
+fn command() -> Command {
+    let trace_flags = TRACE_FLAGS.map(|(flag, name)| {
+        let argument =
+            Arg::new(flag).long(flag).action(ArgAction::SetTrue).help(format!("Add {name} to --trace"));
+        argument.help_heading("As in rocprofv3")
+    });
+    let program = Arg::new("program").value_name("APP").help("The program to trace, and its arguments");
+    let run = Command::new("run")
+        .about("Trace a program and its children, and exit as it does")
+        .override_usage("gprofcollect run [OPTIONS] -- APP [ARGS]...")
+        .args(SETTINGS.iter().map(argument))
+        .mut_arg("output", |output| output.alias("output-directory"))
+        .args(trace_flags)
+        .arg(
+            program.required(true).num_args(1..).trailing_var_arg(true).value_parser(value_parser!(OsString)),
+        )
+        .args_override_self(true)
+        .next_line_help(true)
+        .after_help(EXAMPLES);
+    let lib = Command::new("lib").about("Print the path of the preload library").after_help(LIB_EXAMPLES);
+    Command::new("gprofcollect")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Traces the kernels, copies and markers of a HIP program into Parquet")
+        .subcommands([run, lib])
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .after_help(EXAMPLES)
+}
+
+fn request(matches: &ArgMatches) -> Request {
+    let values =
+        |id: &str| -> Vec<OsString> { matches.get_many(id).into_iter().flatten().cloned().collect() };
+    let mut settings = HashMap::new();
+    for setting in &SETTINGS {
+        let value = match setting.value {
+            Some(_) => values(setting.flag).pop(),
+            None => matches.get_flag(setting.flag).then(|| "1".into()),
+        };
+        settings.extend(value.map(|value| (setting.variable, value)));
+    }
+
+    // Lists add up, where other options take their last value.
+    let mut lists = values(TRACE.flag);
+    let added = TRACE_FLAGS
+        .iter()
+        .filter(|(flag, _)| matches.get_flag(flag))
+        .map(|(_, name)| format!("+{name}").into());
+    let added: Vec<OsString> = added.collect();
+    if lists.is_empty() && !added.is_empty() {
+        lists.extend(std::env::var_os(TRACE.variable).filter(|list| !list.is_empty()));
+    }
+    lists.extend(added);
+    if !lists.is_empty() {
+        settings.insert(TRACE.variable, lists.join(",".as_ref()));
+    }
+    Request { settings, command: values("program") }
+}
+
+pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Action, clap::Error> {
+    Ok(match command().try_get_matches_from(arguments)?.subcommand() {
+        Some(("run", matches)) => Action::Run(request(matches)),
+        _ => Action::Lib,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(line: &str) -> Result<Request, clap::Error> {
+        match parse(format!("gprofcollect run {line}").split(' ').map(Into::into))? {
+            Action::Run(request) => Ok(request),
+            Action::Lib => panic!("not run"),
+        }
+    }
+
+    #[test]
+    fn what_follows_the_program_is_the_programs() {
+        for line in
+            ["-d t -- app -o x --help", "--output-directory t app -o x --help", "-o s -o t app -o x --help"]
+        {
+            let request = run(line).unwrap();
+            assert_eq!(request.command, ["app", "-o", "x", "--help"]);
+            assert_eq!(request.settings, [("GPROFCOLLECT_OUTPUT", "t".into())].into());
+        }
+    }
+
+    #[test]
+    fn trace_flags_add_up() {
+        let trace = |line| run(line).unwrap().settings[TRACE.variable].clone();
+        assert_eq!(trace("--memory-allocation-trace app"), "+allocations");
+        assert_eq!(trace("--marker-trace --trace kernels --trace copies app"), "kernels,copies,+ranges");
+    }
+
+    #[test]
+    fn a_mistyped_option_is_not_taken_for_the_program() {
+        assert!(run("--outptu t -- app").is_err() && run("-o t").is_err());
+    }
+}

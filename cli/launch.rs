@@ -1,0 +1,55 @@
+//! `gprofcollect run`.
+
+use std::env;
+use std::io::{self, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode};
+
+use gprofcollect_format::dataset::Dataset;
+use gprofcollect_format::options::{
+    HSA_TOOLS_VARIABLE, LAUNCHER_VARIABLE, OUTPUT, Options, POOL_DIR, RUN_VARIABLE, with_library,
+};
+use gprofcollect_format::process::new_run_id;
+use gprofcollect_format::summary::summary;
+use gprofcollect_format::writer::Exit;
+
+use crate::arguments::Request;
+use crate::signals::{self, Relay};
+use crate::writers::Writers;
+use crate::{Failure, library, program, say};
+
+pub fn run(request: &Request) -> Result<ExitCode, Failure> {
+    // All that can be refused is checked before anything is written.
+    let options = Options::read(|setting| request.settings.get(setting.variable).cloned())?;
+    let output = options.choose_output()?;
+    let name = &request.command[0];
+    let program = program::find(name)?;
+    Dataset::create(&output).map_err(|error| error.to_string())?;
+    let library = library::unpack(Some(&output))?;
+    if let Some(warning) = program::obstacle(&program) {
+        say(&warning);
+    }
+
+    let run_id = new_run_id();
+    let cannot_start = |error: io::Error| format!("cannot start the writer: {error}");
+    let relay = Relay::new().map_err(cannot_start)?;
+    let writers = Writers::start(&output, run_id).map_err(cannot_start)?;
+
+    let mut command = Command::new(&program);
+    command.arg0(name).args(&request.command[1..]).envs(&request.settings);
+    command
+        .env(OUTPUT.variable, &output)
+        .envs(options.pool_dir.iter().map(|directory| (POOL_DIR.variable, directory)));
+    command.env(RUN_VARIABLE, run_id.to_string()).env(LAUNCHER_VARIABLE, writers.address());
+    // Last, since some libraries, such as the address sanitizer's, must come first.
+    for (variable, separator) in [("LD_PRELOAD", ':'), (HSA_TOOLS_VARIABLE, ' ')] {
+        command.envs(with_library(env::var_os(variable), &library, separator).map(|list| (variable, list)));
+    }
+    let mut child = relay.spawn(&mut command).map_err(|error| program::cannot_run(name, &error))?;
+    let status = relay.wait(&mut child).map_err(|error| format!("lost track of the program: {error}"))?;
+
+    let exit = status.signal().map_or(Exit::Status(status.code().unwrap_or(1) as u8), Exit::Signal);
+    let reports = writers.finish(child.id(), exit);
+    io::stderr().write_all(summary(&output, run_id, &reports, options.quiet).as_bytes()).ok();
+    Ok(signals::exit_like(status))
+}

@@ -1,0 +1,83 @@
+//! Signals, while the launcher stands between the user and the program.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitCode, ExitStatus};
+
+use nix::libc;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getpid, getsid};
+
+const FORWARDED: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+
+/// Keeps signals from ending the launcher before the dataset is finished.
+pub struct Relay {
+    signals: SignalFd,
+    inherited_mask: SigSet,
+    inherited_on_child: SigHandler,
+}
+
+impl Relay {
+    /// Must be called before any thread starts, since threads inherit the mask.
+    pub fn new() -> io::Result<Self> {
+        let heard: SigSet = FORWARDED.into_iter().chain([SIGCHLD]).collect();
+        // With SIGXFSZ blocked, a file that grows past its limit is an error like any other.
+        let inherited_mask = (heard | SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        // SAFETY: no handler is installed. Were SIGCHLD ignored, the program's status would be lost.
+        let inherited_on_child = unsafe { signal(SIGCHLD, SigHandler::SigDfl) }?;
+        Ok(Self {
+            signals: SignalFd::with_flags(&heard, SfdFlags::SFD_CLOEXEC)?,
+            inherited_mask,
+            inherited_on_child,
+        })
+    }
+
+    /// Starts the program with the signal state that it would have had without the launcher.
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        let (mask, on_child) = (self.inherited_mask, self.inherited_on_child);
+        // SAFETY: both calls are async-signal-safe, and an inherited disposition is no handler.
+        unsafe {
+            command.pre_exec(move || {
+                signal(SIGCHLD, on_child)?;
+                Ok(mask.thread_set_mask()?)
+            })
+        };
+        command.spawn()
+    }
+
+    /// Passes signals on until the program has ended.
+    pub fn wait(&self, child: &mut Child) -> io::Result<ExitStatus> {
+        let pid = Pid::from_raw(child.id() as i32);
+        loop {
+            if let Some(status) = child.try_wait()? {
+                return Ok(status);
+            }
+            let Ok(Some(info)) = self.signals.read_signal() else { continue };
+            let signal = Signal::try_from(info.ssi_signo as i32)?;
+            // The terminal signals the whole foreground group, but tells only a session's leader of a hangup.
+            let hangup = signal == SIGHUP && getsid(None) == Ok(getpid());
+            let has_it = (info.ssi_code == libc::SI_KERNEL && !hangup) || info.ssi_pid == child.id();
+            if signal != SIGCHLD && !has_it {
+                kill(pid, signal).ok();
+            }
+        }
+    }
+}
+
+/// Ends as the program did: with its exit status, or by its signal.
+pub fn exit_like(status: ExitStatus) -> ExitCode {
+    let Some(number) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
+    // A core of the launcher would replace the program's.
+    setrlimit(Resource::RLIMIT_CORE, 0, 0).ok();
+    // SAFETY: no handler is installed, and the process is meant to die here.
+    unsafe {
+        libc::signal(number, libc::SIG_DFL);
+        Signal::try_from(number).and_then(|signal| SigSet::from(signal).thread_unblock()).ok();
+        libc::raise(number);
+    }
+    ExitCode::from(128 + number as u8)
+}
