@@ -1,0 +1,76 @@
+"""Fixtures that repeat a test for each ROCm stack and each way of tracing."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import cast
+
+import pytest
+
+pytest.register_assert_rewrite("tracing", "truth")
+
+from rig import GPROFCOLLECT, Stack, stacks  # noqa: E402
+from tracing import Mode, Tracer  # noqa: E402
+
+
+def pytest_sessionstart() -> None:
+    if not stacks():
+        raise pytest.UsageError("target/rig has no ROCm stack: run scripts/test, or scripts/setup first")
+    if not GPROFCOLLECT.is_file():
+        raise pytest.UsageError(f"there is no {GPROFCOLLECT}: run scripts/test, or cargo build first")
+
+
+def pytest_report_header() -> str:
+    return f"testing {GPROFCOLLECT} on the stacks {', '.join(stack.name for stack in stacks())}"
+
+
+@pytest.fixture(scope="module", params=stacks(), ids=lambda stack: stack.name)
+def stack(request: pytest.FixtureRequest) -> Stack:
+    return cast(Stack, request.param)
+
+
+@pytest.fixture(scope="module", params=["run", "preload"])
+def mode(request: pytest.FixtureRequest) -> Mode:
+    return cast(Mode, request.param)
+
+
+@pytest.fixture
+def tracer(stack: Stack, mode: Mode, tmp_path: Path) -> Iterator[Tracer]:
+    """Every stack, both modes."""
+    with closing(Tracer(stack, mode, tmp_path)) as tracer:
+        yield tracer
+
+
+@pytest.fixture(scope="module")
+def module_tracer(stack: Stack, mode: Mode, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Tracer]:
+    """Like `tracer`, for a run that several tests look at."""
+    with closing(Tracer(stack, mode, tmp_path_factory.mktemp("shared"))) as tracer:
+        yield tracer
+
+
+@pytest.fixture
+def each_stack(stack: Stack, tmp_path: Path) -> Iterator[Tracer]:
+    """Every stack under `run`, for what the writer's host cannot affect."""
+    with closing(Tracer(stack, "run", tmp_path)) as tracer:
+        yield tracer
+
+
+@pytest.fixture
+def each_mode(mode: Mode, tmp_path: Path) -> Iterator[Tracer]:
+    """Both modes on one stack, for what the runtime's version cannot affect."""
+    with closing(Tracer(stacks()[0], mode, tmp_path)) as tracer:
+        yield tracer
+
+
+@pytest.fixture
+def launcher(tmp_path: Path) -> Iterator[Tracer]:
+    """`run` on one stack."""
+    with closing(Tracer(stacks()[0], "run", tmp_path)) as tracer:
+        yield tracer
+
+
+@pytest.fixture
+def preload(tmp_path: Path) -> Iterator[Tracer]:
+    """The bare preload on one stack."""
+    with closing(Tracer(stacks()[0], "preload", tmp_path)) as tracer:
+        yield tracer

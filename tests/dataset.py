@@ -1,0 +1,61 @@
+"""Reads a dataset the way a user does, with DuckDB."""
+
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import duckdb
+
+TABLES = [
+    "allocations",
+    "clocks",
+    "code_objects",
+    "copies",
+    "diagnostics",
+    "kernel_symbols",
+    "kernels",
+    "losses",
+    "processes",
+    "queues",
+    "ranges",
+]
+
+Row = SimpleNamespace
+
+_database = duckdb.connect(config={"threads": 1})
+
+
+class Dataset:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def sql(self, query: str) -> list[Row]:
+        """Runs a query in which `{kernels}` and the like stand for the tables."""
+        tables = {name: f"(FROM '{self.path / name}/*.parquet')" for name in TABLES}
+        result = _database.execute(query.format(**tables))
+        columns = [column[0] for column in result.description]
+        return [Row(**dict(zip(columns, values, strict=True))) for values in result.fetchall()]
+
+    def rows(self, table: str, where: str = "true", order: str = "1") -> list[Row]:
+        return self.sql(f"FROM {{{table}}} WHERE {where} ORDER BY {order}")
+
+    def row(self, table: str, where: str = "true") -> Row:
+        """The one row that matches."""
+        (row,) = self.rows(table, where)
+        return row
+
+    def value(self, query: str) -> Any:
+        (row,) = self.sql(query)
+        (value,) = vars(row).values()
+        return value
+
+    def count(self, table: str, where: str = "true") -> int:
+        return int(self.value(f"SELECT count(*) FROM {{{table}}} WHERE {where}"))
+
+    def lost(self, table: str) -> int:
+        return int(self.value(f"SELECT coalesce(sum(lost), 0) FROM {{losses}} WHERE table_name = '{table}'"))
+
+    def clock_offset(self, clock: str) -> tuple[int, int]:
+        """What to add to the only process's times to get a host clock's, and the error of that."""
+        anchor = self.rows("clocks", f"clock = '{clock}'", order="error_ns")[0]
+        return anchor.clock_ns - anchor.time_ns, anchor.error_ns

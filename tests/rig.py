@@ -1,0 +1,90 @@
+"""What scripts/setup built, and the emulated driver's log."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+RIG = ROOT / "target" / "rig"
+SOFTKFD = RIG / "libsoftkfd.so"
+GPROFCOLLECT = Path(os.environ.get("GPROFCOLLECT_BIN") or ROOT / "target/debug/gprofcollect").absolute()
+
+# Only a hang should reach this.
+TIMEOUT_S = 120
+
+
+@dataclass(frozen=True)
+class Stack:
+    """One HIP runtime and ROCr, with the sample programs linked against them."""
+
+    name: str
+
+    def program(self, name: str) -> Path:
+        return RIG / "stacks" / self.name / "bin" / name
+
+    def file(self, name: str) -> Path:
+        return RIG / "stacks" / self.name / "lib" / name
+
+
+def stacks() -> list[Stack]:
+    return [Stack(folder.name) for folder in sorted(RIG.glob("stacks/*"))]
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT_S).stdout
+
+
+def demangle(names: set[str]) -> dict[str, str]:
+    """Asks binutils, which shares no code with the demangler under test."""
+    listed = list(names)
+    return dict(zip(listed, output_of("c++filt", *listed).splitlines(), strict=True)) if listed else {}
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """A kernel that the driver ran. The grid counts work-items and the times are CLOCK_BOOTTIME."""
+
+    pid: int
+    gpu: int
+    queue: int
+    kernel_object: int
+    grid: tuple[int, ...]
+    workgroup: tuple[int, ...]
+    group_segment: int
+    private_segment: int
+    start_ns: int
+    end_ns: int
+    name: str
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        return tuple(-(-items // size) for items, size in zip(self.grid, self.workgroup, strict=True))
+
+    @property
+    def duration_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+
+def _parse_dispatch(line: str) -> Dispatch:
+    field = dict(pair.split("=", 1) for pair in line.split())
+    return Dispatch(
+        pid=int(field["pid"]),
+        gpu=int(field["gpu"]),
+        queue=int(field["queue"]),
+        kernel_object=int(field["kernel_object"], 16),
+        grid=tuple(map(int, field["grid"].split(","))),
+        workgroup=tuple(map(int, field["workgroup"].split(","))),
+        group_segment=int(field["group_segment"]),
+        private_segment=int(field["private_segment"]),
+        start_ns=int(field["start_ns"]),
+        end_ns=int(field["end_ns"]),
+        name=field["name"],
+    )
+
+
+def read_driver_log(path: Path) -> list[Dispatch]:
+    """The dispatches in the order they started, bar those on ROCr's own queues, which no tool sees."""
+    lines = path.read_text().splitlines() if path.exists() else []
+    dispatches = (_parse_dispatch(line) for line in lines if "name=<rocr-" not in line)
+    return sorted(dispatches, key=lambda dispatch: dispatch.start_ns)
