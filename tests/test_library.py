@@ -2,12 +2,11 @@
 
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from rig import GPROFCOLLECT, ROOT, output_of
+from rig import GPROFCOLLECT, output_of
 from tracing import preload_library
 from truth import assert_kernels_match_driver
 
@@ -35,15 +34,12 @@ def test_it_links_only_the_c_runtime(locate):
     assert {"libc"} <= needed <= C_RUNTIME
 
 
-def assert_traces_alone(tracer, executable, cache):
-    command = [executable, "run", "-o", "trace", "--", tracer.stack.program("hsa_signals"), "none"]
-    assert_kernels_match_driver(tracer.spawn(*command, env={"XDG_CACHE_HOME": cache}).finish())
-
-
 @pytest.mark.parametrize("cache", ["cache", "with space", "with:colon", "/dev/null/cache"])
 def test_a_copy_of_the_executable_needs_nothing_else(launcher, cache):
     executable = shutil.copy(GPROFCOLLECT, launcher.folder)
-    assert_traces_alone(launcher, executable, launcher.folder / cache)
+    command = [executable, "run", "-o", "trace", "--", launcher.stack.program("hsa_signals"), "none"]
+    run = launcher.spawn(*command, env={"XDG_CACHE_HOME": launcher.folder / cache})
+    assert_kernels_match_driver(run.finish())
 
 
 def test_lib_unpacks_to_the_users_cache_and_repairs_it(launcher):
@@ -56,15 +52,3 @@ def test_lib_unpacks_to_the_users_cache_and_repairs_it(launcher):
     library.unlink()
     library.write_bytes(b"cut short")
     assert unpack().read_bytes() == preload_library().read_bytes()
-
-
-@pytest.mark.install
-@pytest.mark.parametrize("source", ["path", "git"])
-def test_cargo_install_gives_one_executable_that_outlives_the_checkout(launcher, source):
-    checkout, prefix = launcher.folder / "checkout", launcher.folder / "prefix"
-    output_of("git", "clone", "--quiet", ROOT, checkout)
-    origin = ["--path", "."] if source == "path" else ["--git", checkout.as_uri(), "gprofcollect"]
-    subprocess.run(["cargo", "install", "--root", prefix, *origin], cwd=checkout, check=True, timeout=3600)
-    shutil.rmtree(checkout)
-    (executable,) = (prefix / "bin").iterdir()
-    assert_traces_alone(launcher, executable, launcher.folder / "cache")

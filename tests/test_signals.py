@@ -16,18 +16,17 @@ def excess_over_kernel(run, how):
     return [event["elapsed_ns"] - dispatch.duration_ns for event, dispatch in pairs if event["how"] == how]
 
 
-@pytest.mark.parametrize("how", ["attached", "recorded"])
-def test_hip_events_time_the_kernel_as_they_do_untraced(each_stack, how):
+def test_hip_events_time_the_kernel_as_they_do_untraced(each_stack):
     env = {"SOFTKFD_KERNEL_NS": 100_000, "SOFTKFD_JITTER_NS": 100_000}
     untraced = each_stack.spawn(each_stack.stack.program("events"), env=env).finish()
     traced = each_stack.trace("events", env=env)
     assert_kernels_match_driver(traced)
 
     # HIP 6 reads attached events off the kernel itself; any other event is a packet of its own.
-    exact = max(excess_over_kernel(untraced, how)) <= 1
-    process = traced.dataset.row("processes")
-    for excess in excess_over_kernel(traced, how):
-        assert -1 <= excess <= (1 if exact else process.end_ns - process.start_ns)
+    for how in ["attached", "recorded"]:
+        excess = excess_over_kernel(traced, how)
+        assert min(excess) >= -1, how
+        assert (max(excess) <= 1) == (max(excess_over_kernel(untraced, how)) <= 1), how
 
 
 def assert_rows_describe_the_packets(run):

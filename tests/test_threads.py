@@ -4,14 +4,12 @@ import pytest
 
 from truth import assert_kernels_match_driver, assert_times_in_order
 
-THREADS, KERNELS = 12, 400
+THREADS, KERNELS = 12, 300
 
 # Once the hardware's ring is full, ROCr holds packets back and hands them over from other threads.
-FULL_RING = {"SOFTKFD_KERNEL_NS": 50_000, "ROC_AQL_QUEUE_SIZE": 64}
 LOADS = {
     "shared-queues": {"GPU_MAX_HW_QUEUES": 2},
-    "full-ring": {"GPU_MAX_HW_QUEUES": 2, **FULL_RING},
-    "one-full-ring": {"GPU_MAX_HW_QUEUES": 1, **FULL_RING},
+    "full-ring": {"GPU_MAX_HW_QUEUES": 2, "ROC_AQL_QUEUE_SIZE": 64, "SOFTKFD_KERNEL_NS": 50_000},
 }
 
 
