@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
 
-use crate::encode::{decode, encode};
+use crate::encode::{Builder, decode};
 use crate::options::is_writable_directory;
 use crate::schema::Table;
 use crate::tables::TABLES;
@@ -75,7 +75,7 @@ impl Dataset {
         for table in TABLES {
             let placeholder = self.root.join(table.name).join(PLACEHOLDER);
             if !placeholder.exists() {
-                files::replace(placeholder, &encode(table, &[])?)?;
+                files::replace(placeholder, &Builder::new(table).finish(&Default::default()).file?)?;
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
-//! Arrow batches to Parquet and back.
+//! Rows to Parquet, and Parquet to Arrow batches.
 
-use std::io::{self, Write};
+use std::io;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
@@ -8,43 +8,148 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::file::metadata::{KeyValue, ParquetMetaDataReader};
+use parquet::data_type::Int64Type;
+use parquet::file::metadata::{ColumnChunkMetaData, KeyValue, ParquetMetaDataReader};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::writer::SerializedFileWriter;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 
 use crate::FORMAT_VERSION;
-use crate::schema::{Table, Type};
+use crate::columns::{Cell, ColumnBuilder, Contents};
+use crate::pages::Chunk;
+use crate::process::Process;
+use crate::schema::{Row, Table, Type};
 
 const VERSION_KEY: &str = "gprofcollect.format_version";
 
-fn writer<W: Write + Send>(table: &Table, sink: W) -> io::Result<ArrowWriter<W>> {
+type Group<'a> = SerializedRowGroupWriter<'a, Vec<u8>>;
+
+/// A file with the table's Arrow schema. The encoding applies to the columns that the crate encodes.
+fn file_writer(table: &Table) -> io::Result<SerializedFileWriter<Vec<u8>>> {
     let schema = table.schema();
     let mut metadata = vec![KeyValue::new(VERSION_KEY.into(), FORMAT_VERSION.to_string())];
     metadata.extend(schema.metadata().iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())));
-    let mut properties = WriterProperties::builder()
+    let properties = WriterProperties::builder()
         .set_key_value_metadata(Some(metadata))
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .set_data_page_row_count_limit(1 << 17)
-        .set_write_batch_size(1 << 13);
-    for column in table.all_columns() {
-        properties = match column.type_ {
-            Type::Delta => properties
-                .set_column_dictionary_enabled(column.name.into(), false)
-                .set_column_encoding(column.name.into(), Encoding::DELTA_BINARY_PACKED),
-            // Bounds let readers skip by time and id. On values that repeat they only cost.
-            _ => properties.set_column_statistics_enabled(column.name.into(), EnabledStatistics::None),
-        };
-    }
-    Ok(ArrowWriter::try_new(sink, schema, Some(properties.build()))?)
+        .set_write_batch_size(1 << 13)
+        .set_dictionary_enabled(false)
+        .set_encoding(Encoding::DELTA_BINARY_PACKED);
+    Ok(ArrowWriter::try_new(Vec::new(), schema, Some(properties.build()))?.into_serialized_writer()?.0)
 }
 
-/// A whole Parquet file.
-pub fn encode(table: &Table, batches: &[RecordBatch]) -> io::Result<Bytes> {
-    let mut writer = writer(table, Vec::new())?;
-    batches.iter().try_for_each(|batch| writer.write(batch))?;
-    Ok(writer.into_inner()?.into())
+/// Adds a column that is encoded already, from the place in `bytes` that `metadata` gives.
+fn append_chunk(group: &mut Group<'_>, bytes: &Bytes, metadata: ColumnChunkMetaData) -> io::Result<()> {
+    let chunk = ColumnCloseResult {
+        bytes_written: metadata.compressed_size() as u64,
+        rows_written: metadata.num_values() as u64,
+        metadata,
+        bloom_filter: None,
+        column_index: None,
+        offset_index: None,
+    };
+    Ok(group.append_column(bytes, chunk)?)
+}
+
+fn append_deltas(group: &mut Group<'_>, values: &[i64], null_rows: &[usize]) -> io::Result<()> {
+    let mut levels = vec![1; values.len() + null_rows.len()];
+    null_rows.iter().for_each(|&row| levels[row] = 0);
+    let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidInput)?;
+    column.typed::<Int64Type>().write_batch(values, Some(&levels), None)?;
+    Ok(column.close()?)
+}
+
+/// Gathers rows of one table and one process.
+pub struct Builder {
+    table: &'static Table,
+    columns: Vec<ColumnBuilder>,
+    rows: usize,
+}
+
+/// A table's rows as a whole Parquet file.
+pub struct Encoded {
+    pub table: &'static Table,
+    pub rows: usize,
+    pub file: io::Result<Bytes>,
+}
+
+impl Builder {
+    pub fn new(table: &'static Table) -> Self {
+        Self { table, columns: table.columns.iter().map(|_| ColumnBuilder::default()).collect(), rows: 0 }
+    }
+
+    pub fn table(&self) -> &'static Table {
+        self.table
+    }
+
+    #[inline(always)]
+    pub fn push<'a, R: Row<'a>>(&mut self, row: &R) {
+        row.append_to(&mut self.columns);
+        self.rows += 1;
+    }
+
+    /// Adds rows that were read back. A column that they lack, being older, is null.
+    pub fn extend(&mut self, batch: &RecordBatch) {
+        for (column, builder) in self.table.columns.iter().zip(&mut self.columns) {
+            builder.extend(
+                column.type_,
+                batch.column_by_name(column.name).map(|array| &**array),
+                batch.num_rows(),
+            );
+        }
+        self.rows += batch.num_rows();
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The size of its distinct texts.
+    pub fn text_bytes(&self) -> usize {
+        self.columns.iter().map(ColumnBuilder::text_bytes).sum()
+    }
+
+    /// Takes the rows out, as rows of `process`.
+    pub fn finish(&mut self, process: &Process) -> Encoded {
+        let file = self.encode(process);
+        self.columns.iter_mut().for_each(ColumnBuilder::clear);
+        Encoded { table: self.table, rows: std::mem::take(&mut self.rows), file }
+    }
+
+    fn encode(&self, process: &Process) -> io::Result<Bytes> {
+        let mut file = file_writer(self.table)?;
+        if self.rows > 0 {
+            let common = [Some(process.process_id), process.rank].map(|value| {
+                let mut column = ColumnBuilder::default();
+                Cell::append(value, &mut column);
+                column
+            });
+            let descriptors = file.schema_descr().columns().to_vec();
+            let mut zstd = zstd::bulk::Compressor::new(1)?;
+            let mut group = file.next_row_group()?;
+            let columns = self.table.all_columns().zip(common.iter().chain(&self.columns));
+            for ((column, builder), descriptor) in columns.zip(descriptors) {
+                if let (Type::Delta, Contents::Various(values, null_rows)) =
+                    (column.type_, builder.contents())
+                {
+                    append_deltas(&mut group, values, null_rows)?;
+                } else {
+                    let (bytes, metadata) =
+                        Chunk::new(column.type_, builder, self.rows).compress(descriptor, &mut zstd)?;
+                    append_chunk(&mut group, &bytes, metadata)?;
+                }
+            }
+            group.close()?;
+        }
+        Ok(file.into_inner()?.into())
+    }
+}
+
+/// The number of rows in a Parquet file.
+pub fn count_rows(file: &Bytes) -> io::Result<usize> {
+    Ok(ParquetMetaDataReader::new().parse_and_finish(file)?.file_metadata().num_rows() as usize)
 }
 
 /// The rows of a Parquet file.
@@ -58,24 +163,14 @@ pub struct Splicer(SerializedFileWriter<Vec<u8>>);
 
 impl Splicer {
     pub fn new(table: &Table) -> io::Result<Self> {
-        Ok(Self(writer(table, Vec::new())?.into_serialized_writer()?.0))
+        file_writer(table).map(Self)
     }
 
     /// Returns the next bytes of the joined file.
     pub fn append(&mut self, file: &Bytes) -> io::Result<Vec<u8>> {
         for group in ParquetMetaDataReader::new().parse_and_finish(file)?.row_groups() {
             let mut joined = self.0.next_row_group()?;
-            for column in group.columns() {
-                let chunk = ColumnCloseResult {
-                    bytes_written: column.compressed_size() as u64,
-                    rows_written: group.num_rows() as u64,
-                    metadata: column.clone(),
-                    bloom_filter: None,
-                    column_index: None,
-                    offset_index: None,
-                };
-                joined.append_column(file, chunk)?;
-            }
+            group.columns().iter().try_for_each(|column| append_chunk(&mut joined, file, column.clone()))?;
             joined.close()?;
         }
         self.0.flush()?;
@@ -85,5 +180,52 @@ impl Splicer {
     /// Returns its last bytes.
     pub fn finish(self) -> io::Result<Vec<u8>> {
         Ok(self.0.into_inner()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tables::kernels;
+
+    /// Runs of nulls and of values, from a range of so many.
+    fn column(random: &mut fastrand::Rng, rows: usize, distinct: i64) -> Vec<Option<i64>> {
+        let (longest_run, nulls) = ([1, 9, 2 * rows][random.usize(..3)], random.u8(..3));
+        let mut values = Vec::new();
+        while values.len() < rows {
+            let value = (random.u8(..4) >= nulls)
+                .then(|| random.i64(..).rem_euclid(distinct).wrapping_mul(i64::MAX / 3));
+            values.resize(values.len() + random.usize(1..=longest_run), value);
+        }
+        values
+    }
+
+    #[test]
+    fn the_crates_reader_gets_back_any_mix_of_runs_nulls_and_key_widths() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut builder = Builder::new(kernels::TABLE);
+        let shapes = [(1, 2), (7, 2), (8, 3), (9, 3), (130, 5), (3000, 256), (3000, 257)].repeat(12);
+        for (count, distinct) in shapes.into_iter().chain([(120_000, 1 << 40); 4]) {
+            let [ints, deltas, bools, texts] =
+                [distinct, distinct, 2, distinct].map(|distinct| column(&mut random, count, distinct));
+            let texts: Vec<_> = texts.iter().map(|text| text.map(|text| format!("{text}é"))).collect();
+            let row = |index: usize| kernels::Row {
+                gpu: ints[index],
+                start_ns: deltas[index],
+                internal: bools[index].map(|value| value != 0),
+                name: texts[index].as_deref(),
+                ..Default::default()
+            };
+            (0..count).for_each(|index| builder.push(&row(index)));
+            // The second round reads what the first wrote, as gathering does.
+            for round in 0..2 {
+                let batches = decode(builder.finish(&Process::default()).file.unwrap()).unwrap();
+                assert!(
+                    batches.iter().flat_map(kernels::Row::all).eq((0..count).map(row)),
+                    "{count} of {distinct}"
+                );
+                batches.iter().filter(|_| round == 0).for_each(|batch| builder.extend(batch));
+            }
+        }
     }
 }

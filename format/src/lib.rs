@@ -3,6 +3,7 @@
 //! There is no vendor code here.
 
 pub mod clock;
+mod columns;
 pub mod dataset;
 mod encode;
 pub mod files;
@@ -10,6 +11,7 @@ pub mod handover;
 pub mod journal;
 pub mod names;
 pub mod options;
+mod pages;
 pub mod process;
 pub mod records;
 pub mod schema;

@@ -1,16 +1,13 @@
-//! What a table's declaration turns into: a row type, an Arrow schema, a builder and a page of the docs.
+//! What a table's declaration turns into: a row type, an Arrow schema, encodings and a page of the docs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow_array::builder::{BooleanBuilder, Int64Builder, StringBuilder};
-use arrow_array::cast::AsArray;
-use arrow_array::types::{Int32Type, Int64Type};
-use arrow_array::{Array, ArrayRef, Int64Array, RecordBatch};
+use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use serde_json::json;
 
-use crate::process::Process;
+pub use crate::columns::{Cell, ColumnBuilder};
 
 /// A column's type, and with it its encoding. Every integer has 64 bits, so no product overflows in SQL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,7 +156,7 @@ macro_rules! tables {
             impl<'a> schema::Row<'a> for Row<'a> {
                 const TABLE: &'static Table = TABLE;
 
-                #[inline]
+                #[inline(always)]
                 fn append_to(&self, columns: &mut [ColumnBuilder]) {
                     let [$($column),*] = columns else { panic!("not a builder of {}", TABLE.name) };
                     $(Cell::append(self.$column, $column);)*
@@ -197,131 +194,7 @@ macro_rules! unless_text {
 }
 pub(crate) use {cell_type, tables, unless_text};
 
-/// A value of a column.
-#[doc(hidden)]
-pub trait Cell<'a>: Sized {
-    fn append(value: Option<Self>, column: &mut ColumnBuilder);
-    fn get(array: &'a dyn Array, index: usize) -> Option<Self>;
-}
-
 /// One value of a batch. `None` if it is null, or if there is no such column of that type.
 pub fn cell<'a, T: Cell<'a>>(batch: &'a RecordBatch, column: &str, index: usize) -> Option<T> {
     T::get(batch.column_by_name(column).filter(|array| array.is_valid(index))?, index)
-}
-
-impl Cell<'_> for i64 {
-    #[inline]
-    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
-        if let ColumnBuilder::Int(builder) = column {
-            builder.append_option(value);
-        }
-    }
-
-    fn get(array: &dyn Array, index: usize) -> Option<Self> {
-        Some(array.as_primitive_opt::<Int64Type>()?.value(index))
-    }
-}
-
-impl Cell<'_> for bool {
-    #[inline]
-    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
-        if let ColumnBuilder::Bool(builder) = column {
-            builder.append_option(value);
-        }
-    }
-
-    fn get(array: &dyn Array, index: usize) -> Option<Self> {
-        Some(array.as_boolean_opt()?.value(index))
-    }
-}
-
-impl<'a> Cell<'a> for &'a str {
-    #[inline]
-    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
-        match column {
-            ColumnBuilder::Category(builder) => builder.append_option(value),
-            ColumnBuilder::Text(builder) => builder.append_option(value),
-            _ => {}
-        }
-    }
-
-    fn get(array: &'a dyn Array, index: usize) -> Option<Self> {
-        match array.as_dictionary_opt::<Int32Type>() {
-            Some(dictionary) => Self::get(dictionary.values(), dictionary.key(index)?),
-            None => Some(array.as_string_opt::<i32>()?.value(index)),
-        }
-    }
-}
-
-#[doc(hidden)]
-pub enum ColumnBuilder {
-    Int(Int64Builder),
-    Bool(BooleanBuilder),
-    Category(CategoryBuilder),
-    Text(StringBuilder),
-}
-
-#[doc(hidden)]
-pub type CategoryBuilder = arrow_array::builder::StringDictionaryBuilder<Int32Type>;
-
-/// Gathers rows of one table.
-pub struct Builder {
-    table: &'static Table,
-    schema: SchemaRef,
-    columns: Vec<ColumnBuilder>,
-    rows: usize,
-}
-
-impl Builder {
-    /// An empty builder.
-    pub fn new(table: &'static Table) -> Self {
-        let columns = table.columns.iter().map(|column| match column.type_ {
-            Type::Int | Type::Delta => ColumnBuilder::Int(Int64Builder::with_capacity(0)),
-            Type::Bool => ColumnBuilder::Bool(BooleanBuilder::with_capacity(0)),
-            Type::Category => ColumnBuilder::Category(CategoryBuilder::new()),
-            Type::Text => ColumnBuilder::Text(StringBuilder::with_capacity(0, 0)),
-        });
-        Self { table, schema: table.schema(), columns: columns.collect(), rows: 0 }
-    }
-
-    /// The table that it builds.
-    pub fn table(&self) -> &'static Table {
-        self.table
-    }
-
-    /// Adds a row.
-    ///
-    /// # Panics
-    /// If it is a row of another table.
-    #[inline]
-    pub fn push<'a, R: Row<'a>>(&mut self, row: &R) {
-        debug_assert_eq!(R::TABLE.name, self.table.name);
-        row.append_to(&mut self.columns);
-        self.rows += 1;
-    }
-
-    /// Whether it has no rows.
-    pub fn is_empty(&self) -> bool {
-        self.rows == 0
-    }
-
-    /// Takes the rows out, as rows of `process`.
-    pub fn finish(&mut self, process: &Process) -> RecordBatch {
-        let rows = std::mem::take(&mut self.rows);
-        let common = [Some(process.process_id), process.rank].map(|value| -> ArrayRef {
-            Arc::new(
-                value.map_or_else(|| Int64Array::new_null(rows), |value| Int64Array::from_value(value, rows)),
-            )
-        });
-        let own = self.columns.iter_mut().map(|column| -> ArrayRef {
-            match column {
-                ColumnBuilder::Int(builder) => Arc::new(builder.finish()),
-                ColumnBuilder::Bool(builder) => Arc::new(builder.finish()),
-                ColumnBuilder::Category(builder) => Arc::new(builder.finish()),
-                ColumnBuilder::Text(builder) => Arc::new(builder.finish()),
-            }
-        });
-        RecordBatch::try_new(self.schema.clone(), common.into_iter().chain(own).collect())
-            .expect("the schema and the builders come from one declaration")
-    }
 }

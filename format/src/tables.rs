@@ -7,7 +7,7 @@ use crate::schema::{COMMON, markdown, tables};
 tables! {
     /// One row per dispatch, those of graphs and the runtime's own included.
     kernels {
-        /// The GPU's index as the host's own tools show it, whatever `*_VISIBLE_DEVICES` says.
+        /// The GPU's index as `amd-smi` shows it, in order of PCI address, whatever `*_VISIBLE_DEVICES` says.
         gpu: Int,
         /// A stable id of the device or partition.
         device_id: Int,
@@ -83,7 +83,9 @@ tables! {
         internal: Bool,
     }
 
-    /// One row per copy or fill. The runtime may split one call of the program into several.
+    /// One row per copy or fill. The runtime may split one call of the program into several. Those that
+    /// HIP does on the CPU are not seen, and those that it does with a kernel other than its linear
+    /// `copyBuffer` and `fillBufferAligned` are in `kernels` alone.
     copies {
         /// The GPU that the data comes from or, failing that, goes to.
         gpu: Int,
@@ -202,7 +204,7 @@ tables! {
         operation: Category,
         /// When it happened.
         time_ns: Delta,
-        /// The size of its ring.
+        /// The size of its ring. On ROCm 5 a traced queue gets twice what the program asked for.
         packets: Int,
         /// The calling thread.
         thread_id: Int,
@@ -256,7 +258,7 @@ tables! {
         code_object_id: Delta,
         /// Where it came from, as the loader names it.
         uri: Text,
-        /// `file` or `memory`: how it was handed to the loader.
+        /// `file` or `memory`: the scheme of that URI.
         storage: Category,
         /// Where it was loaded.
         load_address: Delta,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use foldhash::HashMap;
 use gprofcollect_format::clock;
 use gprofcollect_format::records::{CodeObject, MemoryOperation, Resources, Storage, Symbol, Unload};
-use hsa_sys::*;
+use hsa_sys::hsa_executable_t;
 
 use super::blit::Blit;
 use super::runtime::{KernelSymbol, LoadedObject};
@@ -74,9 +74,10 @@ impl Backend {
             code_object_id,
             time: clock::now(),
             device: self.agents.device(object.agent),
-            storage: match object.storage {
-                HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_FILE => Storage::FILE,
-                HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_MEMORY => Storage::MEMORY,
+            // The loader's own attribute says memory for a file too, since it maps the file.
+            storage: match object.uri.split(|&byte| byte == b':').next() {
+                Some(b"file") => Storage::FILE,
+                Some(b"memory") => Storage::MEMORY,
                 _ => Storage::default(),
             },
             load_address: object.base,

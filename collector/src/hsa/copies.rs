@@ -3,21 +3,19 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use gprofcollect_format::clock;
-use gprofcollect_format::records::{Origin, Outcome, Place, Record, Status, Transfer};
+use gprofcollect_format::records::{Outcome, Place, Record, Status, Transfer};
 
 use super::Backend;
 use super::signal::Signal;
 use super::timing::Work;
 use crate::local;
 
-/// A copy that is about to be handed to ROCr. It is recorded only if ROCr takes it.
+/// A copy that is about to be handed to ROCr. Its signal is watched from before then, since another thread
+/// may see the copy end and destroy the signal before the call has returned.
 pub struct Intent {
-    origin: Origin,
-    src: Place,
-    dst: Place,
-    bytes: u64,
-    /// Its completion signal, if that is its alone.
-    signal: Option<Signal>,
+    work: Work,
+    time: u64,
+    watched: Option<Signal>,
 }
 
 impl Backend {
@@ -30,50 +28,47 @@ impl Backend {
         signal.filter(|&signal| self.watches.settle(self, signal) && signal.awaits_one())
     }
 
-    /// `places` gives the source and the destination. `None` if there is nothing to record.
+    /// `places` gives the source and the destination. `None` if nothing is recorded.
     pub fn intend(
         &self,
         bytes: u64,
         signal: Option<Signal>,
         places: impl FnOnce() -> (Place, Place),
     ) -> Option<Intent> {
-        (self.session.trace.copies && bytes > 0).then(|| {
-            let (src, dst) = places();
-            Intent { origin: local::with(self.session, |local| local.origin()), src, dst, bytes, signal }
-        })
-    }
-
-    fn fetch_copy(&self, intent: &Intent) -> Option<Work> {
-        let pool = &self.session.pool;
-        let record = Transfer {
-            outcome: Outcome { status: Status::UNFINISHED, ..Outcome::default() },
-            origin: intent.origin,
-            copy_id: pool.offer(Transfer::KIND),
-            dispatch_id: 0,
-            bytes: intent.bytes,
-            src: intent.src,
-            dst: intent.dst,
+        let (src, dst) = (self.session.trace.copies && bytes > 0).then(places)?;
+        let outcome = Outcome { status: Status::UNFINISHED, ..Outcome::default() };
+        let copy_id = self.session.pool.offer(Transfer::KIND);
+        let (time, entry) = local::with(self.session, |local| {
+            let origin = local.origin();
+            (
+                origin.time,
+                local.fetch_in_range(&Transfer { outcome, origin, copy_id, dispatch_id: 0, bytes, src, dst }),
+            )
+        });
+        let Some(work) = Work::new([entry, None]) else {
+            self.session.pool.count_dropped(Transfer::KIND);
+            return None;
         };
-        let entry = local::with(self.session, |local| local.fetch_in_range(&record));
-        if entry.is_none() {
-            pool.count_dropped(Transfer::KIND);
-        }
-        Work::new([entry, None])
+        Some(Intent { work, time, watched: signal.filter(|&signal| self.watches.arm(signal, None, work)) })
     }
 
     /// ROCr has queued the copy.
     pub fn copy_queued(&self, intent: Intent) {
-        let Some(work) = self.fetch_copy(&intent) else { return };
-        if !intent.signal.is_some_and(|signal| self.watches.arm(signal, None, work)) {
-            work.end(&self.session.pool, None, 0);
+        if intent.watched.is_none() {
+            intent.work.end(&self.session.pool, None, 0);
         }
     }
 
     /// ROCr has done the copy, during the call.
     pub fn copy_done(&self, intent: Intent) {
         let now = clock::now();
-        if let Some(work) = self.fetch_copy(&intent) {
-            work.end(&self.session.pool, Some([intent.origin.time, now]), now);
+        intent.work.end(&self.session.pool, Some([intent.time, now]), now);
+    }
+
+    /// ROCr has refused the copy, so it makes no row.
+    pub fn copy_refused(&self, intent: Intent) {
+        if intent.watched.is_none_or(|signal| self.watches.disarm(signal)) {
+            intent.work.release(&self.session.pool, Outcome::default());
         }
     }
 }

@@ -108,8 +108,8 @@ impl Backend {
         if self.runtime.overflows_on_large_batches() {
             self.session.diagnose(
                 Severity::WARNING,
-                "this ROCr (7.2) can crash under any tracer when more than 256 packets are submitted at once, \
-                 as large graphs do; if it does, set ROC_AQL_QUEUE_SIZE=256 or use ROCm 7.13",
+                "ROCm 7.2 to 7.12 can crash under any tracer when more than 256 packets are submitted at once, \
+                 as large graphs do; if so, use 7.13, or set ROC_AQL_QUEUE_SIZE=256 (which can hang RCCL)",
             );
         }
     }

@@ -128,6 +128,7 @@ impl Packet {
     }
 
     /// What this dispatch copies or fills, if its kernel is one of HIP's own that do.
+    #[inline]
     pub fn span(&self, kernel: &Known) -> Option<blit::Span> {
         let (blit, from): (_, usize) = (kernel.blit?, field!(self, Ordinary, kernarg_address));
         let mut arguments = [0; blit::WORDS];

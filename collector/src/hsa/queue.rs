@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::mem::offset_of;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use gprofcollect_format::clock;
 use gprofcollect_format::pool::{Entry, Ticket};
@@ -72,6 +72,8 @@ pub struct Queue {
     pub ring: (usize, u32),
     /// By packet index. Threads can hold places beyond the ring's end while they wait, so it is twice as long.
     reservations: Box<[AtomicU64]>,
+    /// The index after the last packet that was submitted.
+    submitted: AtomicU64,
     pub submitter: Mutex<Submitter>,
     sweeper: Mutex<Sweeper>,
 }
@@ -103,6 +105,7 @@ impl Queue {
             device: backend.agents.device(agent),
             ring,
             reservations: (0..capacity).map(|_| 0.into()).collect(),
+            submitted: 0.into(),
             submitter: submitter.into(),
             sweeper: Sweeper { incoming, running: VecDeque::new(), recycled: recycler }.into(),
         }
@@ -116,16 +119,14 @@ impl Queue {
     /// The calling thread has taken `count` places from `first` on. What it will put there is not known yet.
     #[inline]
     pub fn reserve(&self, backend: &Backend, first: u64, count: u64) {
+        // Up to here no earlier packet still needs the same reservation, so this thread has it to itself.
+        let limit = self.submitted.load(Acquire) + self.reservations.len() as u64;
         local::with(backend.session, |local| {
             let record = Kernel { origin: local.origin(), ..Kernel::default() };
-            for index in
-                (0..count.min(self.reservations.len() as u64)).map(|offset| first.wrapping_add(offset))
-            {
+            for index in first..first.saturating_add(count).min(limit) {
                 let ticket = local.fetch_in_range(&record).map(Entry::into_ticket);
-                let word = tag(index) | ticket.map_or(NO_ROOM, |ticket| ticket.0.into());
-                if self.reservation(index).compare_exchange(0, word, AcqRel, Relaxed).is_err() {
-                    ticket.and_then(|ticket| backend.session.pool.redeem(ticket)).map(Entry::discard);
-                }
+                self.reservation(index)
+                    .store(tag(index) | ticket.map_or(NO_ROOM, |ticket| ticket.0.into()), Release);
             }
         });
     }
@@ -134,10 +135,10 @@ impl Queue {
     #[inline]
     fn take_reservation(&self, backend: &Backend, index: u64) -> Option<Option<Entry<'static>>> {
         let word = self.reservation(index).load(Acquire);
+        self.submitted.store(index + 1, Release);
         if word == 0 || (word ^ tag(index)) >> INDEX_SHIFT != 0 {
             return None;
         }
-        self.reservation(index).store(0, Release);
         Some(
             (word & NO_ROOM == 0)
                 .then(|| backend.session.pool.redeem(Ticket((word % NO_ROOM) as u32)))

@@ -72,6 +72,10 @@ impl Queues {
         owned[index].take()
     }
 
+    pub fn all(&self) -> Vec<Arc<Queue>> {
+        locked(&self.owned).iter().flatten().cloned().collect()
+    }
+
     /// Returns whether any queue had work.
     pub fn sweep(&self, backend: &Backend) -> bool {
         // The lock is not held during a sweep, which would hold up a thread that creates a queue.

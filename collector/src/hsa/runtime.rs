@@ -50,7 +50,7 @@ pub struct Agent {
 pub struct LoadedObject {
     pub agent: u64,
     pub uri: Vec<u8>,
-    pub storage: u32,
+
     pub base: u64,
     pub bytes: u64,
     pub delta: i64,
@@ -256,7 +256,7 @@ impl Runtime {
             LoadedObject {
                 agent: number(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_AGENT),
                 uri: uri.unwrap_or_default(),
-                storage: number(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_TYPE) as u32,
+
                 base: number(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_BASE),
                 bytes: number(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE),
                 delta: number(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_DELTA) as i64,

@@ -33,7 +33,11 @@ impl Work {
     pub fn end(self, pool: &Pool, times: Option<[u64; 2]>, seen: u64) {
         let [start, end] = times.unwrap_or_default();
         let status = if times.is_some() { Status::OK } else { Status::UNTIMED };
-        let outcome = Outcome { status, start, end, complete: seen };
+        self.release(pool, Outcome { status, start, end, complete: seen });
+    }
+
+    #[inline]
+    pub fn release(self, pool: &Pool, outcome: Outcome) {
         for entry in self.0.into_iter().filter_map(|ticket| pool.redeem(Ticket(ticket))) {
             // The status goes last, so that a death in between leaves no `ok` without times.
             entry.write(1, &outcome.words()[1..]);

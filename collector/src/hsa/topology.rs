@@ -28,13 +28,15 @@ fn pci_address(properties: &str) -> Option<(u32, u32)> {
     Some((property("domain").unwrap_or(0), property("location_id")?))
 }
 
-/// The host's GPUs, in the order of its own tools. Those that a container hides are left out, as they do.
+/// The host's GPUs as its own tools list them: by PCI address, without those that a container hides.
 fn host_gpus() -> Vec<(u32, u32)> {
-    (0..1024)
+    let mut gpus: Vec<_> = (0..1024)
         .map(|node| fs::read_to_string(format!("{NODES}/{node}/properties")))
         .take_while(|properties| !properties.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound))
         .filter_map(|properties| pci_address(&properties.ok()?))
-        .collect()
+        .collect();
+    gpus.sort_unstable();
+    gpus
 }
 
 fn identity(agent: &Agent) -> String {

@@ -105,6 +105,13 @@ impl Watches {
         self.find(signal).map(|(bucket, way, key)| bucket.end(backend, way, key, signal, false));
     }
 
+    /// Takes a watch back without ending its work. Returns false if it has been ended already.
+    pub fn disarm(&self, signal: Signal) -> bool {
+        self.find(signal).is_some_and(|(bucket, way, key)| {
+            bucket.keys[way].compare_exchange(key, FREE, AcqRel, Acquire).is_ok()
+        })
+    }
+
     /// After this, nothing here reads the signal.
     pub fn forget(&self, backend: &Backend, signal: Signal) {
         self.settle(backend, signal);

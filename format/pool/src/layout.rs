@@ -68,6 +68,9 @@ pub trait Memory {
     const KINDS: usize;
 
     fn words(&self) -> &[Self::Word];
+
+    /// Hints that the word at this offset, if there is one, is about to be written.
+    fn prefetch(&self, _offset: usize) {}
 }
 
 /// The words that describe the pool. `Magic` and `Version` keep their place in every version.

@@ -37,6 +37,16 @@ impl Memory for Mapping {
         // `AtomicU64`, and atomics may change under a shared reference, as other processes make them do.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / 8) }
     }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    fn prefetch(&self, offset: usize) {
+        let address = self.0.as_ptr().wrapping_add(offset * 8);
+        // SAFETY: a prefetch changes nothing and cannot fault, whatever the address.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly))
+        };
+    }
 }
 
 /// Each role locks one byte. The lock belongs to the open file, which the mapping keeps open: it needs no

@@ -178,7 +178,13 @@ impl<M: Memory> Protocol<M> {
         }
         let bit = claim.mask.trailing_zeros() as usize;
         claim.mask &= claim.mask - 1;
-        Some(claim.chunk * M::CHUNK_SLOTS + bit)
+        let slot = claim.chunk * M::CHUNK_SLOTS + bit;
+        // The drainer's core has these lines. Without this, the caller's next atomic operation waits for them.
+        let ahead = self.layout.slots + (slot + 2) * M::SLOT_WORDS;
+        [ahead, ahead + M::SLOT_WORDS / 2, self.layout.states + slot + 8]
+            .into_iter()
+            .for_each(|word| self.memory.prefetch(word));
+        Some(slot)
     }
 
     #[inline(never)]

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use arrow_array::RecordBatch;
 
+use crate::encode::Builder;
 use crate::names::{demangle, is_internal, short_name};
 use crate::process::Process;
 use crate::records::{CodeObject, Symbol};
-use crate::schema::{Builder, Row, Table};
+use crate::schema::{Row, Table};
 use crate::summary::Usage;
 use crate::tables::{code_objects, kernel_symbols};
 
@@ -128,20 +129,22 @@ impl Definitions {
         self.kernels.insert(row.kernel_id.unwrap_or_default(), kernel);
     }
 
-    /// The rows that have changed since the last call.
-    pub fn changes(&mut self) -> [Builder; 2] {
-        let (modules, kernels) =
-            (std::mem::take(&mut self.new_modules), std::mem::take(&mut self.new_kernels));
-        self.rows(modules, kernels)
+    pub fn changes(&self) -> [Builder; 2] {
+        self.rows(&self.new_modules, &self.new_kernels)
+    }
+
+    pub fn forget_changes(&mut self) {
+        self.new_modules.clear();
+        self.new_kernels.clear();
     }
 
     pub fn all(&self) -> [Builder; 2] {
         let mut kernels: Vec<i64> = self.kernels.keys().copied().collect();
         kernels.sort_unstable();
-        self.rows(self.modules.keys().copied().collect(), kernels)
+        self.rows(&self.modules.keys().copied().collect::<Vec<_>>(), &kernels)
     }
 
-    fn rows(&self, modules: Vec<i64>, kernels: Vec<i64>) -> [Builder; 2] {
+    fn rows(&self, modules: &[i64], kernels: &[i64]) -> [Builder; 2] {
         let [mut module_rows, mut kernel_rows] = Self::TABLES.map(Builder::new);
         for module in modules.iter().filter_map(|id| self.modules.get(id)) {
             let (uri, storage) = (module.uri.as_deref(), module.storage.as_deref());

@@ -1,17 +1,17 @@
 //! Turns records into rows. The records come from memory that the traced program can overwrite, so no
 //! value in them may cause a panic.
 
-use arrow_array::RecordBatch;
+use std::collections::BTreeMap;
 
 use super::definitions::Definitions;
-use crate::clock::{HOST_CLOCKS, Pair};
+use crate::clock::{self, HOST_CLOCKS, Pair};
+use crate::encode::{Builder, Encoded};
 use crate::pool;
 use crate::process::Process;
 use crate::records::{
     Allocation, Backend, CodeObject, Diagnostic, Kernel, Loss, Memory, Outcome, Queue, Range, RangeKind,
     Record, Status, Symbol, Transfer, Unload,
 };
-use crate::schema::{Builder, Table};
 use crate::summary::{Report, Usage, add_loss};
 use crate::tables::{allocations, clocks, copies, diagnostics, kernels, losses, queues, ranges};
 
@@ -30,7 +30,8 @@ pub struct Join {
     allocations: Builder,
     queues: Builder,
     clocks: Builder,
-    losses: Builder,
+    /// By table and cause, until they have been stored: a number and a period.
+    losses: BTreeMap<(String, String), (Option<u64>, [u64; 2])>,
     diagnostics: Builder,
 }
 
@@ -63,7 +64,7 @@ impl Join {
             allocations: Builder::new(allocations::TABLE),
             queues: Builder::new(queues::TABLE),
             clocks: Builder::new(clocks::TABLE),
-            losses: Builder::new(losses::TABLE),
+            losses: BTreeMap::new(),
             diagnostics: Builder::new(diagnostics::TABLE),
         }
     }
@@ -193,6 +194,10 @@ impl Join {
 
     fn copy(&mut self, record: &Transfer, range: &str) {
         let Transfer { origin, src, dst, .. } = record;
+        // The runtime refused it.
+        if record.outcome.status == Status::default() {
+            return;
+        }
         let kind = match (src.memory == Memory::DEVICE, dst.memory == Memory::DEVICE) {
             _ if src.address == 0 => Some("fill"),
             _ if src.memory.text().and(dst.memory.text()).is_none() => None,
@@ -285,13 +290,9 @@ impl Join {
 
     pub fn loss(&mut self, table: &str, cause: &str, lost: Option<u64>, [start, end]: [u64; 2]) {
         add_loss(&mut self.report.losses, table, cause, lost);
-        self.losses.push(&losses::Row {
-            table_name: Some(table),
-            cause: Some(cause),
-            lost: lost.map(|lost| lost as i64),
-            start_ns: self.time(start),
-            end_ns: self.time(end),
-        });
+        let (total, period) =
+            self.losses.entry((table.into(), cause.into())).or_insert((Some(0), [start, end]));
+        (*total, period[1]) = (total.zip(lost).map(|(total, lost)| total.saturating_add(lost)), end);
     }
 
     pub fn read_clocks(&mut self) {
@@ -306,12 +307,51 @@ impl Join {
         }
     }
 
-    /// Takes out the rows that have been added, definitions first.
-    pub fn take(&mut self) -> Vec<(&'static Table, RecordBatch)> {
-        let Self { kernels, copies, ranges, allocations, queues, clocks, losses, diagnostics, .. } = self;
-        let events = [kernels, copies, ranges, allocations, queues, clocks, losses, diagnostics];
-        let mut definitions = self.definitions.changes();
-        let filled = definitions.iter_mut().chain(events).filter(|builder| !builder.is_empty());
-        filled.map(|builder| (builder.table(), builder.finish(&self.report.process))).collect()
+    /// Takes out the rows that have been added, definitions first. [`stored`](Self::stored) or
+    /// [`not_stored`](Self::not_stored) must follow.
+    pub fn take(&mut self) -> Vec<Encoded> {
+        let mut losses = Builder::new(losses::TABLE);
+        for ((table, cause), (lost, [start, end])) in &self.losses {
+            losses.push(&losses::Row {
+                table_name: Some(table),
+                cause: Some(cause),
+                lost: lost.map(|lost| lost as i64),
+                start_ns: self.time(*start),
+                end_ns: self.time(*end),
+            });
+        }
+        let Self { kernels, copies, ranges, allocations, queues, clocks, diagnostics, .. } = self;
+        let [mut objects, mut symbols] = self.definitions.changes();
+        let tables = [
+            &mut objects,
+            &mut symbols,
+            kernels,
+            copies,
+            ranges,
+            allocations,
+            queues,
+            clocks,
+            &mut losses,
+            diagnostics,
+        ];
+        tables
+            .into_iter()
+            .filter(|builder| builder.rows() > 0)
+            .map(|builder| builder.finish(&self.report.process))
+            .collect()
+    }
+
+    pub fn stored(&mut self) {
+        self.losses.clear();
+        self.definitions.forget_changes();
+    }
+
+    /// Definitions and losses are offered again. The other rows are lost.
+    pub fn not_stored(&mut self, tables: &[Encoded]) {
+        for Encoded { table, rows, .. } in tables {
+            if !Definitions::hold(table) && table.name != losses::TABLE.name {
+                self.loss(table.name, "write_failed", Some(*rows as u64), [clock::now(); 2]);
+            }
+        }
     }
 }

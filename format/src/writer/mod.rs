@@ -8,6 +8,7 @@ mod definitions;
 mod disk;
 mod join;
 mod ledger;
+
 mod status;
 mod store;
 
@@ -26,7 +27,6 @@ use crate::dataset::Dataset;
 use crate::pool::{AttachError, Drainer};
 use crate::process::Process;
 use crate::summary::Report;
-use crate::tables::losses;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(40);
@@ -128,7 +128,8 @@ impl Writer {
             self.commit();
         }
         let interval = Duration::from_secs(SEAL_SECONDS[self.seals.min(SEAL_SECONDS.len() - 1)]);
-        if self.sealed_at.elapsed() >= interval || self.store.open_bytes() >= MAX_SEGMENT_BYTES {
+        let open_bytes = self.store.open_bytes();
+        if (open_bytes > 0 && self.sealed_at.elapsed() >= interval) || open_bytes >= MAX_SEGMENT_BYTES {
             self.seal();
         }
         drained
@@ -148,16 +149,12 @@ impl Writer {
         (self.held, self.committed_at) = (0.0, Instant::now());
         let result = match block {
             None => Ok(()),
-            Some(Ok(block)) => self.store.file(rows, &block),
+            Some(Ok(block)) => {
+                self.join.stored();
+                self.store.file(&block)
+            }
             Some(Err(error)) => {
-                for (table, batch) in rows.iter().filter(|(table, _)| table.name != losses::TABLE.name) {
-                    self.join.loss(
-                        table.name,
-                        "write_failed",
-                        Some(batch.num_rows() as u64),
-                        [clock::now(); 2],
-                    );
-                }
+                self.join.not_stored(&rows);
                 Err(error)
             }
         };
@@ -165,9 +162,7 @@ impl Writer {
     }
 
     fn seal(&mut self) {
-        if self.store.open_bytes() > 0 || self.held > 0.0 || self.seals == 0 {
-            self.join.read_clocks();
-        }
+        self.join.read_clocks();
         self.commit();
         let sealed = self.store.seal(&self.join.definitions);
         self.note(sealed);

@@ -4,10 +4,10 @@
 use std::io;
 
 use crate::dataset::Dataset;
-use crate::encode::encode;
+use crate::encode::Builder;
 use crate::files;
 use crate::process::Process;
-use crate::schema::{Builder, Row};
+use crate::schema::Row;
 use crate::tables::processes;
 
 /// How a process ended.
@@ -100,7 +100,7 @@ impl Status {
             backend: self.backend.as_ref().map(|backend| backend.0.as_str()),
             libraries: self.backend.as_ref().map(|backend| backend.1.as_str()),
         });
-        let file = encode(processes::TABLE, &[rows.finish(process)])?;
+        let file = rows.finish(process).file?;
         files::replace(self.dataset.file(processes::TABLE, process.process_id, 0), &file)
     }
 }

@@ -4,60 +4,51 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use arrow_array::RecordBatch;
 use bytes::Bytes;
 
 use super::definitions::Definitions;
 use super::disk::Disk;
+
 use crate::dataset::Dataset;
-use crate::encode::{Splicer, decode, encode};
+use crate::encode::{Builder, Encoded, Splicer, count_rows, decode};
 use crate::files::{self, Draft};
 use crate::journal::{Block, Journal};
 use crate::process::Process;
-use crate::schema::Table;
+
 use crate::tables::TABLES;
 
 /// Smaller batches are gathered and encoded again, since each row group has a fixed cost.
-const MIN_GROUP_ROWS: usize = 1 << 14;
-const MAX_GATHERED_BYTES: usize = 4 << 20;
+const MIN_GROUP_ROWS: usize = 1 << 13;
+const MAX_GATHERED_TEXT: usize = 4 << 20;
 
 struct TableFile {
-    table: &'static Table,
     draft: Draft,
     splicer: Splicer,
-    gathered: Vec<RecordBatch>,
-    gathered_rows: usize,
-    gathered_bytes: usize,
+    gathered: Builder,
 }
 
 impl TableFile {
-    /// `encoded` is `batches` as a Parquet file.
-    fn add(&mut self, batches: Vec<RecordBatch>, encoded: &Bytes) -> io::Result<()> {
-        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-        if rows >= MIN_GROUP_ROWS {
-            self.write_gathered()?;
+    fn add(&mut self, process: &Process, encoded: &Bytes) -> io::Result<()> {
+        if count_rows(encoded)? >= MIN_GROUP_ROWS {
+            self.write_gathered(process)?;
             return self.draft.append(&self.splicer.append(encoded)?);
         }
-        self.gathered_rows += rows;
-        self.gathered_bytes += batches.iter().map(RecordBatch::get_array_memory_size).sum::<usize>();
-        self.gathered.extend(batches);
-        if self.gathered_rows >= MIN_GROUP_ROWS || self.gathered_bytes >= MAX_GATHERED_BYTES {
-            self.write_gathered()?;
+        decode(encoded.clone())?.iter().for_each(|batch| self.gathered.extend(batch));
+        if self.gathered.rows() >= MIN_GROUP_ROWS || self.gathered.text_bytes() >= MAX_GATHERED_TEXT {
+            self.write_gathered(process)?;
         }
         Ok(())
     }
 
-    fn write_gathered(&mut self) -> io::Result<()> {
-        if self.gathered.is_empty() {
+    fn write_gathered(&mut self, process: &Process) -> io::Result<()> {
+        if self.gathered.rows() == 0 {
             return Ok(());
         }
-        (self.gathered_rows, self.gathered_bytes) = (0, 0);
-        let encoded = encode(self.table, &std::mem::take(&mut self.gathered))?;
-        self.draft.append(&self.splicer.append(&encoded)?)
+        self.draft.append(&self.splicer.append(&self.gathered.finish(process).file?)?)
     }
 
-    fn finish(mut self) -> io::Result<Draft> {
-        self.write_gathered()?;
+    fn finish(mut self, process: &Process) -> io::Result<Draft> {
+        self.write_gathered(process)?;
         self.draft.append(&self.splicer.finish()?)?;
         Ok(self.draft)
     }
@@ -108,15 +99,13 @@ impl Store {
             return fs::remove_file(path).map_err(files::at(path));
         };
         self.begin(first).journal = path.to_owned();
-        for (name, encoded) in blocks.into_iter().flat_map(|block| block.parts) {
-            let table = TABLES.iter().find(|table| table.name == name);
-            let table =
-                table.ok_or_else(|| files::at(path)(io::Error::other(format!("unknown table {name}"))))?;
-            let batches = decode(encoded.clone())?;
-            if Definitions::hold(table) {
-                batches.iter().for_each(|batch| definitions.restore(table, batch));
+        for block in &blocks {
+            self.file(block).map_err(files::at(path))?;
+            for (name, encoded) in &block.parts {
+                if let Some(table) = Definitions::TABLES.iter().find(|table| table.name == name) {
+                    decode(encoded.clone())?.iter().for_each(|batch| definitions.restore(table, batch));
+                }
             }
-            self.add(first, table, batches, &encoded)?;
         }
         self.seal(definitions)
     }
@@ -132,60 +121,55 @@ impl Store {
     }
 
     /// Once this has returned, the rows survive the death of this process.
-    pub fn journal(&mut self, commit: u64, rows: &[(&'static Table, RecordBatch)]) -> io::Result<Block> {
+    pub fn journal(&mut self, commit: u64, tables: &[Encoded]) -> io::Result<Block> {
         self.disk.check()?;
         let mut block = Block { commit, parts: Vec::new() };
-        for (table, batch) in rows {
-            block.parts.push((table.name.into(), encode(table, std::slice::from_ref(batch))?));
+        for Encoded { table, file, .. } in tables {
+            let file = file
+                .as_ref()
+                .map_err(|error| io::Error::other(format!("cannot encode {}: {error}", table.name)))?;
+            block.parts.push((table.name.into(), file.clone()));
         }
         let journal = self.begin(commit).journal.clone();
-        block.append_to(&journal)?;
+        block.append_to(&journal).inspect_err(|_| {
+            // A segment is named by its first whole block.
+            if self.segment.take_if(|segment| segment.first == commit).is_some() {
+                fs::remove_file(&journal).ok();
+            }
+        })?;
         self.disk.sync(journal);
         Ok(block)
     }
 
-    /// Adds rows that have been journalled as `block` to their tables' files.
-    pub fn file(&mut self, rows: Vec<(&'static Table, RecordBatch)>, block: &Block) -> io::Result<()> {
-        let mut parts = rows.into_iter().zip(&block.parts);
-        let filed = parts.try_for_each(|((table, batch), (_, encoded))| {
-            self.add(block.commit, table, vec![batch], encoded)
-        });
+    /// Adds a block that has been journalled to its tables' files.
+    pub fn file(&mut self, block: &Block) -> io::Result<()> {
+        let filed = block.parts.iter().try_for_each(|(name, encoded)| self.add(block.commit, name, encoded));
         // The journal is now the only whole copy, so it must stay: later rows start a new segment.
         filed.inspect_err(|_| self.segment = None)
     }
 
-    fn add(
-        &mut self,
-        commit: u64,
-        table: &'static Table,
-        batches: Vec<RecordBatch>,
-        encoded: &Bytes,
-    ) -> io::Result<()> {
-        let first = self.begin(commit).first;
-        let path = self.dataset.file(table, self.process.process_id, first);
-        let segment = self.begin(commit);
+    fn add(&mut self, commit: u64, name: &str, encoded: &Bytes) -> io::Result<()> {
+        let table = TABLES.iter().find(|table| table.name == name);
+        let table = table.ok_or_else(|| io::Error::other(format!("unknown table {name}")))?;
+        self.begin(commit);
+        let Some(segment) = &mut self.segment else { return Ok(()) };
         segment.bytes += encoded.len();
         if Definitions::hold(table) {
             segment.has_definitions = true;
             return Ok(());
         }
-        let index = match segment.files.iter().position(|file| file.table.name == table.name) {
-            Some(index) => index,
-            None => {
-                let (draft, splicer) = (Draft::new(path, first)?, Splicer::new(table)?);
-                let gathered = Vec::new();
-                segment.files.push(TableFile {
-                    table,
-                    draft,
-                    splicer,
-                    gathered,
-                    gathered_rows: 0,
-                    gathered_bytes: 0,
-                });
-                segment.files.len() - 1
-            }
-        };
-        segment.files[index].add(batches, encoded)
+        let index = segment.files.iter().position(|file| file.gathered.table().name == name);
+        let index = index.unwrap_or(segment.files.len());
+        if index == segment.files.len() {
+            let draft =
+                Draft::new(self.dataset.file(table, self.process.process_id, segment.first), segment.first)?;
+            segment.files.push(TableFile {
+                draft,
+                splicer: Splicer::new(table)?,
+                gathered: Builder::new(table),
+            });
+        }
+        segment.files[index].add(&self.process, encoded)
     }
 
     /// The size of the open segment's journal.
@@ -198,15 +182,15 @@ impl Store {
         let Some(segment) = self.segment.take() else { return Ok(()) };
         let mut drafts = Vec::new();
         if segment.has_definitions {
-            for mut rows in definitions.all().into_iter().filter(|rows| !rows.is_empty()) {
+            for mut rows in definitions.all().into_iter().filter(|rows| rows.rows() > 0) {
                 let draft =
                     Draft::new(self.dataset.file(rows.table(), self.process.process_id, 0), segment.first)?;
-                draft.append(&encode(rows.table(), &[rows.finish(&self.process)])?)?;
+                draft.append(&rows.finish(&self.process).file?)?;
                 drafts.push(draft);
             }
         }
         for file in segment.files {
-            drafts.push(file.finish()?);
+            drafts.push(file.finish(&self.process)?);
         }
         self.disk.publish(drafts, segment.journal);
         Ok(())

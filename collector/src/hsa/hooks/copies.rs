@@ -31,7 +31,8 @@ fn around(
     let backend = backend();
     let intent = backend.record(|| intend(backend)).flatten();
     let status = call(backend);
-    if let Some(intent) = intent.filter(|_| status == HSA_STATUS_SUCCESS) {
+    let record = if status == HSA_STATUS_SUCCESS { record } else { Backend::copy_refused };
+    if let Some(intent) = intent {
         backend.record(|| record(backend, intent));
     }
     status
@@ -178,14 +179,14 @@ unsafe extern "C" fn batch_copy(
     // SAFETY: forwarded.
     let status =
         unsafe { original!(backend, amd.hsa_amd_memory_async_batch_copy_fn(ops, op_count, count, after)) };
-    if status == HSA_STATUS_SUCCESS && backend.session.trace.copies {
-        backend.record(|| {
-            if intents.iter().any(Option::is_none) {
-                backend.session.lose::<Transfer>("unsupported", None);
-            }
-            intents.into_iter().flatten().flatten().for_each(|intent| backend.copy_queued(intent));
-        });
-    }
+    let queued = status == HSA_STATUS_SUCCESS;
+    backend.record(|| {
+        if queued && backend.session.trace.copies && intents.iter().any(Option::is_none) {
+            backend.session.lose::<Transfer>("unsupported", None);
+        }
+        let record = if queued { Backend::copy_queued } else { Backend::copy_refused };
+        intents.into_iter().flatten().flatten().for_each(|intent| record(backend, intent));
+    });
     status
 }
 

@@ -16,6 +16,7 @@ macro_rules! original {
 
 mod code;
 mod copies;
+mod launches;
 mod memory;
 mod queues;
 mod signals;
@@ -68,7 +69,13 @@ unsafe extern "C" fn OnLoad(root: *mut HsaApiTable, _: u64, _: u64, _: *const *c
 
 #[unsafe(no_mangle)]
 extern "C" fn OnUnload() {
-    guarded(super::finish);
+    guarded(|| {
+        let backend = BACKEND.get().filter(|backend| backend.session.is_current())?;
+        backend.finish();
+        // SAFETY: the runtime is shutting down. It would report the signals as leaked.
+        backend.queues.all().iter().for_each(|queue| unsafe { queues::destroy_signals(backend, queue) });
+        Some(())
+    });
 }
 
 fn hooks(backend: &Backend) -> Api {
@@ -77,6 +84,7 @@ fn hooks(backend: &Backend) -> Api {
     code::hook(&mut api);
     if trace.kernels || trace.copies {
         queues::hook(&mut api);
+        launches::hook(&mut api);
         signals::hook(&mut api);
         copies::hook(&mut api);
     }

@@ -1,4 +1,4 @@
-//! Hooks on queues: creation, destruction, the taking of places, and the dispatch callback.
+//! Hooks on the creation and destruction of queues.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
@@ -12,63 +12,11 @@ use super::super::pacer::Pacer;
 use super::super::packet::Packet;
 use super::super::queue::Queue;
 use super::super::{Backend, locked};
+use super::launches::intercept;
 use super::{Api, backend};
 use crate::local;
 
 type ErrorCallback = Option<unsafe extern "C" fn(hsa_status_t, *mut hsa_queue_t, *mut c_void)>;
-
-/// Tells the traced queue, if it is one, that this thread has taken `count` places from `first` on.
-///
-/// # Safety
-/// The program is using `handle`, and so does not destroy it.
-#[inline]
-unsafe fn reserve(backend: &Backend, handle: *const hsa_queue_t, first: u64, count: u64) {
-    // SAFETY: as the caller promises.
-    backend
-        .record(|| unsafe { backend.queues.find(handle) }.map(|queue| queue.reserve(backend, first, count)));
-}
-
-macro_rules! hook_write_index {
-    ($api:ident, add: $($add:ident),*; cas: $($cas:ident),*; store: $($store:ident),*) => {
-        $({
-            unsafe extern "C" fn add(handle: *const hsa_queue_t, count: u64) -> u64 {
-                let backend = backend();
-                // SAFETY: forwarded.
-                unsafe {
-                    let first = original!(backend, core.$add(handle, count));
-                    reserve(backend, handle, first, count);
-                    first
-                }
-            }
-            $api.core.$add = Some(add);
-        })*
-        $({
-            unsafe extern "C" fn cas(handle: *const hsa_queue_t, expected: u64, new: u64) -> u64 {
-                let backend = backend();
-                // SAFETY: forwarded.
-                unsafe {
-                    let found = original!(backend, core.$cas(handle, expected, new));
-                    reserve(backend, handle, found, if found == expected { new.saturating_sub(found) } else { 0 });
-                    found
-                }
-            }
-            $api.core.$cas = Some(cas);
-        })*
-        $({
-            // Before the store, since the packets may be written already.
-            unsafe extern "C" fn store(handle: *const hsa_queue_t, new: u64) {
-                let backend = backend();
-                // SAFETY: forwarded.
-                unsafe {
-                    let old = original!(backend, core.hsa_queue_load_write_index_relaxed_fn(handle));
-                    reserve(backend, handle, old, new.saturating_sub(old));
-                    original!(backend, core.$store(handle, new))
-                }
-            }
-            $api.core.$store = Some(store);
-        })*
-    };
-}
 
 pub fn hook(api: &mut Api) {
     api.core.hsa_queue_create_fn = Some(create);
@@ -76,56 +24,7 @@ pub fn hook(api: &mut Api) {
     api.amd.hsa_amd_queue_create_fn = Some(create_from_descriptors);
     api.amd.hsa_amd_counted_queue_acquire_fn = Some(acquire_counted);
     api.amd.base.hsa_amd_profiling_set_profiler_enabled_fn = Some(enable_timing);
-    hook_write_index!(api,
-        add: hsa_queue_add_write_index_relaxed_fn, hsa_queue_add_write_index_scacquire_fn,
-            hsa_queue_add_write_index_screlease_fn, hsa_queue_add_write_index_scacq_screl_fn;
-        cas: hsa_queue_cas_write_index_relaxed_fn, hsa_queue_cas_write_index_scacquire_fn,
-            hsa_queue_cas_write_index_screlease_fn, hsa_queue_cas_write_index_scacq_screl_fn;
-        store: hsa_queue_store_write_index_relaxed_fn, hsa_queue_store_write_index_screlease_fn);
-}
-
-/// The dispatch callback. It calls `write` exactly once: after an overflow, a second call would overtake.
-unsafe extern "C" fn intercept(
-    packets: *const c_void,
-    count: u64,
-    first: u64,
-    queue: *mut c_void,
-    write: hsa_amd_queue_intercept_packet_writer,
-) {
-    let Some(write) = write else { return };
-    // SAFETY: this is the pointer that was registered, and `destroy` keeps the queue until ROCr's has gone.
-    let (backend, queue) = (backend(), unsafe { &*queue.cast::<Queue>() });
-    // ROCr holds the queue's own lock, so this one is free, unless a fork copied it while it was taken.
-    let Ok(mut submitter) = queue.submitter.try_lock() else {
-        // SAFETY: forwarded.
-        return unsafe { write(packets, count) };
-    };
-    let (ring, size) = (queue.ring.0 as *const Packet, queue.ring.1 as usize);
-    let in_ring = (ring..ring.wrapping_add(size)).contains(&packets.cast());
-    let given = (first..first + count).map(|index| {
-        // Some releases pass a batch that wraps the ring as if it went straight on.
-        let from = if in_ring {
-            ring.wrapping_add(index as usize & (size - 1))
-        } else {
-            packets.cast::<Packet>().wrapping_add((index - first) as usize)
-        };
-        // SAFETY: these are the `count` packets that ROCr has passed.
-        (index, unsafe { Packet::copy(from) })
-    });
-    submitter.packets.clear();
-    let submit =
-        || given.clone().for_each(|(index, packet)| queue.submit(backend, &mut submitter, index, packet));
-    let recorded = backend.record(submit).is_some();
-    let submitter = &mut *submitter;
-    if !recorded {
-        submitter.packets.clear();
-        submitter.packets.extend(given.map(|(_, packet)| packet));
-    }
-    if let Some(pacer) = &mut submitter.pacer {
-        pacer.pace(&mut submitter.packets);
-    }
-    // SAFETY: the vector holds that many whole packets.
-    unsafe { write(submitter.packets.as_ptr().cast(), submitter.packets.len() as u64) };
+    api.amd.base.hsa_amd_queue_intercept_create_fn = Some(create_for_another_tool);
 }
 
 struct Request {
@@ -219,6 +118,13 @@ unsafe fn wrap(backend: &Backend, request: &Request) -> Option<*mut hsa_queue_t>
 /// ROCr has destroyed the queue, so no packet holds its signals.
 unsafe fn retire(backend: &Backend, queue: &Queue) {
     note(backend, QueueOperation::DESTROY, Some(queue.id), queue.agent, queue.ring.1);
+    // SAFETY: as the caller promises.
+    unsafe { destroy_signals(backend, queue) };
+}
+
+/// # Safety
+/// The queue is gone, or the runtime is shutting down.
+pub unsafe fn destroy_signals(backend: &Backend, queue: &Queue) {
     // SAFETY: `retire` has taken the signals out of everything that used them.
     queue.retire(backend).into_iter().for_each(|signal| unsafe { backend.runtime.destroy_signal(signal) });
 }
@@ -227,9 +133,10 @@ unsafe fn retire(backend: &Backend, queue: &Queue) {
 fn admit_untraced(backend: &Backend, agent: hsa_agent_t, status: hsa_status_t) -> hsa_status_t {
     if status == HSA_STATUS_SUCCESS && backend.agents.gpu(agent.handle).is_some() {
         backend.record(|| {
-            backend
-                .session
-                .diagnose(Severity::WARNING, "a queue could not be intercepted, so its kernels are missing");
+            backend.session.diagnose(
+                Severity::WARNING,
+                "a queue could not be intercepted (is another profiler active?), so its kernels are missing",
+            );
             backend.session.lose::<Kernel>("unsupported", None);
         });
     }
@@ -359,6 +266,30 @@ unsafe extern "C" fn create_from_descriptors(
     }
 }
 
+/// A tool that was loaded later has replaced our hook, and makes the program's queues itself.
+unsafe extern "C" fn create_for_another_tool(
+    agent: hsa_agent_t,
+    packets: u32,
+    kind: hsa_queue_type32_t,
+    callback: ErrorCallback,
+    data: *mut c_void,
+    scratch: u32,
+    shared: u32,
+    result: *mut *mut hsa_queue_t,
+) -> hsa_status_t {
+    let backend = backend();
+    // SAFETY: forwarded.
+    let status = unsafe {
+        original!(
+            backend,
+            amd.base.hsa_amd_queue_intercept_create_fn(
+                agent, packets, kind, callback, data, scratch, shared, result
+            )
+        )
+    };
+    admit_untraced(backend, agent, status)
+}
+
 /// ROCr makes these queues itself, past the tables.
 unsafe extern "C" fn acquire_counted(
     agent: hsa_agent_t,
@@ -392,9 +323,9 @@ unsafe extern "C" fn destroy(handle: *mut hsa_queue_t) -> hsa_status_t {
     // SAFETY: forwarded.
     let status = unsafe { original!(backend, core.hsa_queue_destroy_fn(handle)) };
     match queue {
-        // SAFETY: ROCr has destroyed it.
         Some(queue) if status == HSA_STATUS_SUCCESS => {
-            drop(backend.record(|| unsafe { retire(backend, &queue) }))
+            // SAFETY: ROCr has destroyed it.
+            backend.record(|| unsafe { retire(backend, &queue) });
         }
         // The dispatch callback can still be called.
         queue => std::mem::forget(queue),

@@ -1,0 +1,44 @@
+//! `cargo bench [-- pool|writer|launch]`. The method is in `docs/performance.md`.
+
+mod launch;
+mod pool;
+mod writer;
+
+use std::fs;
+use std::path::Path;
+
+/// Runs each contender once per round, so that drift in the machine hits all alike, and gives their results.
+fn interleaved<T, const N: usize>(rounds: usize, contenders: [&mut dyn FnMut() -> T; N]) -> [Vec<T>; N] {
+    let mut results = std::array::from_fn(|_| Vec::new());
+    for round in 0..rounds {
+        for turn in (0..N).map(|turn| (turn + round) % N) {
+            results[turn].push(contenders[turn]());
+        }
+    }
+    results
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The size of all the files of a dataset's `kernels`.
+fn kernel_bytes(dataset: &Path) -> f64 {
+    let files = fs::read_dir(dataset.join("kernels")).unwrap();
+    files.map(|file| file.unwrap().metadata().unwrap().len() as f64).sum()
+}
+
+fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
+}
+
+fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, run) in [("pool", pool::run as fn()), ("writer", writer::run), ("launch", launch::run)] {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            run();
+        }
+    }
+}

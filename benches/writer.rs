@@ -1,0 +1,110 @@
+//! The writer's rows a second and bytes a row, on generated records that are shaped like a model's steps.
+
+use std::sync::atomic::AtomicBool;
+
+use gprofcollect_format::clock;
+use gprofcollect_format::pool::{Config, Pool};
+use gprofcollect_format::process::Process;
+use gprofcollect_format::records::{
+    Device, Dispatch, Kernel, Origin, Outcome, Part, Record, Resources, Status, Symbol,
+};
+use gprofcollect_format::writer::Writer;
+use nix::time::{ClockId, clock_gettime};
+
+use crate::{kernel_bytes, median, verdict};
+
+const SYMBOLS: u32 = 200;
+const KERNELS_PER_STEP: usize = 1500;
+const BURST: u64 = 25_000;
+const ROWS: u64 = 2_000_000;
+
+/// A launch that comes again in every step.
+struct Launch {
+    dispatch: Dispatch,
+    duration: u64,
+    range: String,
+}
+
+fn cpu_seconds() -> f64 {
+    std::time::Duration::from(clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).unwrap()).as_secs_f64()
+}
+
+fn define_symbols(pool: &Pool, random: &mut fastrand::Rng) {
+    for _ in 0..SYMBOLS {
+        let name: String = (0..random.usize(40..700)).map(|_| random.lowercase()).collect();
+        let resources = Resources {
+            registers: random.u32(1..32) * 8,
+            scalar_registers: 48,
+            wave_size: 64,
+            ..Resources::default()
+        };
+        let symbol = Symbol { kernel_id: pool.offer(Symbol::KIND), resources, ..Symbol::default() };
+        pool.definer().fetch(Symbol::KIND, symbol.words(), name.as_bytes()).unwrap().release();
+    }
+}
+
+fn step(random: &mut fastrand::Rng) -> Vec<Launch> {
+    let launch = |index| Launch {
+        dispatch: Dispatch {
+            device: Device::new("generated", 0),
+            kernel_id: random.u32(1..=SYMBOLS),
+            queue_id: 1,
+            grid: [random.u32(1..300) * 256, 1 << random.u32(0..4), 1],
+            block: [64 << random.u16(0..3), 1, 1],
+            shared_bytes: random.u32(0..8) * 4096,
+            ..Dispatch::default()
+        },
+        duration: 2000 << random.u32(0..8),
+        range: format!("model.layers.{}.mlp", index / 30),
+    };
+    (0..KERNELS_PER_STEP).map(launch).collect()
+}
+
+/// Rows per second of the writer's CPU time, and bytes per row.
+fn once() -> (f64, f64) {
+    let (memory, disk) = (tempfile::tempdir_in("/dev/shm").unwrap(), tempfile::tempdir().unwrap());
+    let label = Process::current(1, disk.path().into()).to_label();
+    let pool = Pool::open(&memory.path().join("pool"), &Config { label, ..Config::default() }).unwrap();
+    let mut writer = Writer::adopt(pool.path(), |_| true).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    define_symbols(&pool, &mut random);
+    let step = step(&mut random);
+
+    let (mut producer, mut seconds) = (pool.producer(), 0.0);
+    let (mut submit, mut end) = (clock::now(), 0);
+    for (index, launch) in (0..ROWS).zip(step.iter().cycle()) {
+        submit += random.u64(4000..9000);
+        let start = end.max(submit) + random.u64(1000..3000);
+        end = start + launch.duration + random.u64(..launch.duration / 10);
+        let kernel = Kernel {
+            outcome: Outcome { status: Status::OK, start, end, complete: end.next_multiple_of(1_057_331) },
+            origin: Origin { time: submit, range_id: 1 + index / 30, thread_id: 4242 },
+            dispatch: Dispatch {
+                dispatch_id: pool.offer(Kernel::KIND),
+                queue_index: index,
+                ..launch.dispatch
+            },
+        };
+        producer.fetch(Kernel::KIND, kernel.words(), launch.range.as_bytes()).unwrap().release();
+        if index % BURST == BURST - 1 {
+            seconds -= cpu_seconds();
+            writer.step();
+            seconds += cpu_seconds();
+        }
+    }
+    pool.close();
+    seconds -= cpu_seconds();
+    let (report, _) = writer.run(&AtomicBool::new(false));
+    seconds += cpu_seconds();
+    assert!(report.kernels == ROWS && report.losses.is_empty() && report.failure.is_none());
+    (ROWS as f64 / seconds, kernel_bytes(disk.path()) / ROWS as f64)
+}
+
+pub fn run() {
+    let rounds: Vec<_> = (0..7).map(|_| once()).collect();
+    let (rate, bytes) =
+        (median(rounds.iter().map(|round| round.0)) / 1e6, median(rounds.iter().map(|round| round.1)));
+    println!("writer (no backend, generated records):");
+    println!("  {rate:.2} million kernel rows a second on one core; target 2: {}", verdict(rate >= 2.0));
+    println!("  {bytes:.1} bytes a kernel; target 20: {}", verdict(bytes <= 20.0));
+}

@@ -1,0 +1,187 @@
+//! A table's columns, while rows are being added.
+
+use std::sync::Arc;
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, Int64Type};
+
+use crate::schema::Type;
+
+const RECENT_BITS: u32 = 10;
+
+/// A type that columns hold.
+pub trait Cell<'a>: Sized {
+    /// Adds a value to a column of this type.
+    fn append(value: Option<Self>, column: &mut ColumnBuilder);
+    /// `None` if the array is of another type.
+    fn get(array: &'a dyn Array, index: usize) -> Option<Self>;
+}
+
+impl Cell<'_> for i64 {
+    #[inline(always)]
+    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
+        column.push(value);
+    }
+
+    fn get(array: &dyn Array, index: usize) -> Option<Self> {
+        Some(array.as_primitive_opt::<Int64Type>()?.value(index))
+    }
+}
+
+impl Cell<'_> for bool {
+    #[inline(always)]
+    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
+        column.push(value.map(Into::into));
+    }
+
+    fn get(array: &dyn Array, index: usize) -> Option<Self> {
+        Some(array.as_boolean_opt()?.value(index))
+    }
+}
+
+impl<'a> Cell<'a> for &'a str {
+    #[inline(always)]
+    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
+        let key = value.map(|text| column.texts.key(text).into());
+        column.push(key);
+    }
+
+    fn get(array: &'a dyn Array, index: usize) -> Option<Self> {
+        match array.as_dictionary_opt::<Int32Type>() {
+            Some(dictionary) => Self::get(dictionary.values(), dictionary.key(index)?),
+            None => Some(array.as_string_opt::<i32>()?.value(index)),
+        }
+    }
+}
+
+/// One column. Text is held as keys into `texts`, and booleans as 0 and 1.
+///
+/// Most columns have one value in all the rows of a commit. Until a second comes, rows are only counted.
+#[derive(Default)]
+pub struct ColumnBuilder {
+    first: Option<i64>,
+    repeats: usize,
+    varies: bool,
+    values: Vec<i64>,
+    null_rows: Vec<usize>,
+    texts: Texts,
+}
+
+/// What a column holds.
+pub(crate) enum Contents<'a> {
+    Same(Option<i64>),
+    /// The values that are not null, and the rows that are.
+    Various(&'a [i64], &'a [usize]),
+}
+
+impl ColumnBuilder {
+    #[inline(always)]
+    fn push(&mut self, value: Option<i64>) {
+        if self.varies {
+            self.push_varying(value);
+        } else if value == self.first {
+            self.repeats += 1;
+        } else {
+            self.push_different(value);
+        }
+    }
+
+    #[inline(always)]
+    fn push_varying(&mut self, value: Option<i64>) {
+        match value {
+            Some(value) => self.values.push(value),
+            None => self.null_rows.push(self.values.len() + self.null_rows.len()),
+        }
+    }
+
+    #[cold]
+    fn push_different(&mut self, value: Option<i64>) {
+        if self.repeats == 0 {
+            (self.first, self.repeats) = (value, 1);
+            return;
+        }
+        self.varies = true;
+        (0..self.repeats).for_each(|_| self.push_varying(self.first));
+        self.push_varying(value);
+    }
+
+    /// Adds `rows` values from an array, or nulls without one.
+    pub(crate) fn extend(&mut self, type_: Type, array: Option<&dyn Array>, rows: usize) {
+        for index in 0..rows {
+            let array = array.filter(|array| array.is_valid(index));
+            match type_ {
+                Type::Int | Type::Delta => i64::append(array.and_then(|array| Cell::get(array, index)), self),
+                Type::Bool => bool::append(array.and_then(|array| Cell::get(array, index)), self),
+                Type::Category | Type::Text => {
+                    <&str>::append(array.and_then(|array| Cell::get(array, index)), self)
+                }
+            }
+        }
+    }
+
+    pub(crate) fn contents(&self) -> Contents<'_> {
+        if self.varies {
+            Contents::Various(&self.values, &self.null_rows)
+        } else {
+            Contents::Same(self.first)
+        }
+    }
+
+    pub(crate) fn texts(&self) -> &[Arc<str>] {
+        &self.texts.texts
+    }
+
+    pub(crate) fn text_bytes(&self) -> usize {
+        self.texts.bytes
+    }
+
+    /// Keeps the memory of the values, which would otherwise be faulted in again for each commit.
+    pub(crate) fn clear(&mut self) {
+        (self.repeats, self.varies, self.texts) = Default::default();
+        self.values.clear();
+        self.null_rows.clear();
+    }
+}
+
+/// Where in a table of recent keys to look for a number.
+#[inline]
+pub(crate) fn place(number: u64) -> usize {
+    (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize
+}
+
+/// Guesses at keys, which are cheaper to check than a hash map is to search.
+pub(crate) type Recent = [u32; 1 << RECENT_BITS];
+
+#[derive(Default)]
+struct Texts {
+    texts: Vec<Arc<str>>,
+    keys: foldhash::HashMap<Arc<str>, u32>,
+    /// By where the text came from: a kernel's long name is in the same place each time.
+    recent: Option<Box<Recent>>,
+    bytes: usize,
+}
+
+impl Texts {
+    #[inline]
+    fn key(&mut self, text: &str) -> u32 {
+        let place = place(text.as_ptr() as u64);
+        let guess = self.recent.as_ref().map(|recent| recent[place]);
+        guess
+            .filter(|&key| self.texts.get(key as usize).is_some_and(|known| **known == *text))
+            .unwrap_or_else(|| self.look_up(text, place))
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, text: &str, place: usize) -> u32 {
+        let key = self.keys.get(text).copied().unwrap_or_else(|| {
+            let (text, key) = (Arc::<str>::from(text), self.texts.len() as u32);
+            self.bytes += text.len();
+            self.texts.push(text.clone());
+            self.keys.insert(text, key);
+            key
+        });
+        self.recent.get_or_insert_with(|| Box::new([0; _]))[place] = key;
+        key
+    }
+}
