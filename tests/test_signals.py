@@ -53,9 +53,9 @@ def test_kernels_that_share_a_signal_are_timed(each_stack, scenario, kernel_ns):
     assert_rows_describe_the_packets(run)
     recorded = [(k.status, k.duration_ns) for k in run.dataset.rows("kernels", order="work_items")]
     ran = [("ok", dispatch.duration_ns) for dispatch in run.dispatches]
-    # Nothing shows that a queue's first signal is shared until its second use.
-    assert recorded[0] in (ran[0], ("untimed", None))
-    assert recorded[1:] == ran[1:]
+    # Nothing shows that a signal is shared until two kernels are in flight on it, which costs the first.
+    wrong = [row for row, truth in zip(recorded, ran, strict=True) if row != truth]
+    assert wrong in ([], [("untimed", None)])
 
 
 def test_the_programs_own_profiling_reads_the_kernels_times(each_stack):

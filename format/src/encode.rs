@@ -220,10 +220,9 @@ mod tests {
             // The second round reads what the first wrote, as gathering does.
             for round in 0..2 {
                 let batches = decode(builder.finish(&Process::default()).file.unwrap()).unwrap();
-                assert!(
-                    batches.iter().flat_map(kernels::Row::all).eq((0..count).map(row)),
-                    "{count} of {distinct}"
-                );
+                let read: Vec<_> = batches.iter().flat_map(kernels::Row::all).collect();
+                let written: Vec<_> = (0..count).map(row).collect();
+                assert!(read == written, "{count} rows of {distinct} values");
                 batches.iter().filter(|_| round == 0).for_each(|batch| builder.extend(batch));
             }
         }
