@@ -4,15 +4,32 @@
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nix::libc;
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use nix::sys::signal::Signal::{
+    SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ,
+};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid, getsid};
 
 const FORWARDED: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+
+/// Rust's runtime ignores SIGPIPE before `main`, and gives children the default, so this looks earlier.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static LOOK_AT_SIGPIPE: extern "C" fn() = {
+    extern "C" fn look() {
+        // SAFETY: no handler is installed, and the runtime is about to ignore the signal anyway.
+        let inherited = unsafe { signal(SIGPIPE, SigHandler::SigIgn) };
+        SIGPIPE_WAS_IGNORED.store(matches!(inherited, Ok(SigHandler::SigIgn)), Relaxed);
+    }
+    look
+};
+static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
 /// Keeps signals from ending the launcher before the dataset is finished.
 pub struct Relay {
@@ -39,10 +56,13 @@ impl Relay {
     /// Starts the program with the signal state that it would have had without the launcher.
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         let (mask, on_child) = (self.inherited_mask, self.inherited_on_child);
-        // SAFETY: both calls are async-signal-safe, and an inherited disposition is no handler.
+        // SAFETY: these calls are async-signal-safe, and an inherited disposition is no handler.
         unsafe {
             command.pre_exec(move || {
                 signal(SIGCHLD, on_child)?;
+                if SIGPIPE_WAS_IGNORED.load(Relaxed) {
+                    signal(SIGPIPE, SigHandler::SigIgn)?;
+                }
                 Ok(mask.thread_set_mask()?)
             })
         };

@@ -3,5 +3,9 @@
 fn main() {
     // Its threads and exit handler outlive any `dlclose`, such as ROCr's at `hsa_shut_down`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    // Without this function, Rust runs thread-local destructors from a pthread key. With it, a thread's first
+    // record would take the loader's lock, and `exit` would drop the main thread's open ranges before the
+    // program's exit handlers could pop them.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=__cxa_thread_atexit_impl");
     println!("cargo::rerun-if-changed=build.rs");
 }

@@ -100,6 +100,13 @@ def test_the_exit_status_is_the_programs(each_mode):
     assert (process.exit_status, process.exit_signal, process.complete) == (42, None, True)
 
 
+@pytest.mark.parametrize("ignored", ["", "PIPE", "CHLD HUP USR1"])
+def test_the_program_inherits_the_launchers_ignored_signals(launcher, ignored):
+    launcher.wrapper = ["bash", "-c", f'for s in {ignored}; do trap "" $s; done; exec "$@"', "-"]
+    show = ["-E", "^Sig(Ign|Blk)", "/proc/self/status"]
+    assert launcher.trace(Path("grep"), *show).stdout == launcher.spawn("grep", *show).finish().stdout != ""
+
+
 def test_kernels_still_queued_at_exit_have_rows(tracer):
     run = tracer.trace("steps", "launch=2000", env={"SOFTKFD_KERNEL_NS": 20_000})
     assert [k.grid_x for k in run.dataset.rows("kernels", order="grid_x")] == list(range(1, 2001))

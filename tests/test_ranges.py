@@ -81,6 +81,16 @@ def test_ranges_left_open_are_unfinished(each_mode):
     assert run.dataset.row("kernels").range == "pushed"
 
 
+def test_an_exit_handler_still_has_the_main_threads_ranges(tracer):
+    tracer.trace("steps", *"launch=1 sync push=outer atexit push=inner pop pop end".split())
+    run = tracer.trace("steps", *"push=global atexit pop end".split())
+    assert [(r.name, r.depth, r.status) for r in run.dataset.rows("ranges", order="start_ns")] == [
+        ("outer", 0, "ok"),
+        ("inner", 1, "ok"),
+        ("global", 0, "ok"),
+    ]
+
+
 def test_unbalanced_ends_harm_no_other_range(each_mode):
     steps = "pop pop start=kept stop=0 stop=123456789 stop=18446744073709551615 push=a launch=1 pop pop sync"
     run = each_mode.trace("steps", *steps.split())

@@ -41,7 +41,11 @@ extern "C" fn forked() {
 }
 
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
-    guarded(hsa::finish);
+    // A child of `vfork` or `clone` has run no fork handler.
+    if session::current().is_some_and(|session| session.pid != std::process::id()) {
+        return;
+    }
+    guarded(hsa::exiting);
     guarded(|| {
         let Some(settings) = settings::get().filter(|_| !session::was_refused()) else { return };
         let report = session::current().and_then(|session| session.close(status as u8));

@@ -25,6 +25,7 @@ use crate::{host, settings};
 
 /// How often the standby thread looks whether the launcher still drains the pool.
 const STANDBY_PAUSE: Duration = Duration::from_millis(100);
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
 /// How long an exiting program waits for its own writer.
 const EXIT_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -39,6 +40,7 @@ const TRIED: u8 = 2;
 pub struct Session {
     pub pool: Pool,
     pub trace: Trace,
+    pub pid: u32,
     recording: AtomicBool,
     closing: AtomicBool,
     writer: OnceLock<(Thread, Mutex<Receiver<Report>>)>,
@@ -115,6 +117,7 @@ impl Session {
         let session = SESSION.set(Self {
             pool,
             trace: settings.options.trace,
+            pid: std::process::id(),
             recording: true.into(),
             closing: false.into(),
             writer: OnceLock::new(),
@@ -135,26 +138,30 @@ impl Session {
 
     /// Waits for the launcher to leave or die, and takes over. `None` if it sees the process out.
     fn stand_by(&self) -> Option<Writer> {
+        let mut failures = 0;
         loop {
             let closing = self.closing.load(SeqCst);
-            if !self.pool.has_drainer().ok()? {
-                match Writer::adopt(self.pool.path(), |_| true) {
-                    Ok(writer) => return Some(writer),
-                    Err(AttachError::Busy) => {}
-                    Err(AttachError::Io(error)) if error.kind() == NotFound && closing => return None,
-                    Err(error) => {
-                        self.recording.store(false, Relaxed);
-                        host::say(&format!(
-                            "cannot take over from the launcher: {error}. Tracing stops here."
-                        ));
-                        return None;
-                    }
+            let adopted = match self.pool.has_drainer() {
+                Ok(true) => Err(AttachError::Busy),
+                Ok(false) => Writer::adopt(self.pool.path(), |_| true),
+                // The launcher has finished the pool or, if someone removed the file, still drains it.
+                Err(error) if error.kind() == NotFound => return None,
+                // The host may be out of descriptors, for a while.
+                Err(_) => Err(AttachError::Busy),
+            };
+            match adopted {
+                Ok(writer) => return Some(writer),
+                Err(AttachError::Busy) => {}
+                Err(error) if (failures == 0 || closing) && self.pool.path().exists() => {
+                    failures += 1;
+                    host::say(&format!("the launcher has gone, and the trace cannot be written: {error}"));
                 }
+                Err(_) => {}
             }
             if closing {
                 return None;
             }
-            thread::park_timeout(STANDBY_PAUSE);
+            thread::park_timeout(if failures == 0 { STANDBY_PAUSE } else { RETRY_PAUSE });
         }
     }
 

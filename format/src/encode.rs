@@ -4,8 +4,8 @@ use std::io;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
-use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::data_type::Int64Type;
@@ -37,7 +37,10 @@ fn file_writer(table: &Table) -> io::Result<SerializedFileWriter<Vec<u8>>> {
         .set_write_batch_size(1 << 13)
         .set_dictionary_enabled(false)
         .set_encoding(Encoding::DELTA_BINARY_PACKED);
-    Ok(ArrowWriter::try_new(Vec::new(), schema, Some(properties.build()))?.into_serialized_writer()?.0)
+    let mut properties = properties.build();
+    add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
+    let columns = ArrowSchemaConverter::new().convert(&schema)?;
+    Ok(SerializedFileWriter::new(Vec::new(), columns.root_schema_ptr(), properties.into())?)
 }
 
 /// Adds a column that is encoded already, from the place in `bytes` that `metadata` gives.

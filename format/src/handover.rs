@@ -32,7 +32,7 @@ fn greet(stream: &UnixStream) -> io::Result<i32> {
 /// A plain write could raise SIGPIPE in the host.
 fn tell(stream: &UnixStream, bytes: &[u8]) -> io::Result<()> {
     send(stream.as_raw_fd(), bytes, MsgFlags::MSG_NOSIGNAL)?;
-    Ok(stream.shutdown(Shutdown::Write)?)
+    stream.shutdown(Shutdown::Write)
 }
 
 fn hear(stream: &UnixStream) -> io::Result<Vec<u8>> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::journal::Journal;
-use gprofcollect_format::pool::{Config, Entry, Pool};
+use gprofcollect_format::pool::{Config, Drainer, Entry, Pool};
 use gprofcollect_format::process::Process;
 use gprofcollect_format::records::{
     CodeObject, Dispatch, Kernel, Origin, Outcome, Part, Record, Status, Symbol, Unload,
@@ -219,6 +219,21 @@ fn an_unload_reaches_rows_that_are_in_files_already() {
             [[Some(EPOCH + 10)], [Some(EPOCH + 20)]]
         );
     }
+}
+
+#[test]
+fn an_unload_that_is_drained_before_its_load_is_kept() {
+    let bench = Bench::new(1 << 20);
+    let mut writer = bench.writer();
+    writer.step();
+    bench.define(CodeObject { code_object_id: 2, time: 30, ..CodeObject::default() }, "");
+    // This frees the slots before that one, and the unload takes the first of them.
+    drop(writer);
+    let earlier = Drainer::attach_with(bench.pool.path(), |_, _| Ok(true)).unwrap();
+    bench.define(Unload { code_object_id: 2, time: 40 }, "");
+    drop(earlier);
+    bench.writer().finish();
+    assert_eq!(bench.column(code_objects::TABLE, "unload_ns"), [Some(EPOCH + 40)]);
 }
 
 #[test]

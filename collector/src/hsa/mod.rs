@@ -19,10 +19,10 @@ mod timing;
 mod topology;
 mod watch;
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::thread::{self, JoinHandle};
+use std::sync::{Mutex, OnceLock};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
@@ -45,6 +45,8 @@ const IDLE_PAUSE: Duration = Duration::from_millis(20);
 /// How long an ending program is held for work that is still on the GPU.
 const EXIT_PATIENCE: Duration = Duration::from_millis(100);
 
+const POLLER_PATIENCE: Duration = Duration::from_secs(2);
+
 /// The backend of the latest `hsa_init`.
 static BACKEND: Latest<Backend> = Latest::new();
 
@@ -58,15 +60,28 @@ struct Backend {
     sizes: Sizes,
     /// Whether ROCr has been told to time copies.
     timing_copies: AtomicBool,
-    poller: Mutex<Option<JoinHandle<()>>>,
+    /// Set by the poller itself, once it runs.
+    poller: OnceLock<Thread>,
+    /// Held during the poller's sweeps.
+    polling: Mutex<()>,
+    /// Asks the poller for the last sweep.
+    exiting: AtomicBool,
     /// Set once the poller is to leave the runtime alone.
     finished: AtomicBool,
 }
 
-/// Collects what has ended, for the last time.
-pub fn finish() {
-    if let Some(backend) = BACKEND.get().filter(|backend| backend.session.is_current()) {
-        backend.finish();
+/// Collects what has ended, for the last time, as the program exits.
+///
+/// That is left to the poller, since `exit` may have been called from a signal handler that interrupted a
+/// call holding one of ROCr's locks.
+pub fn exiting() {
+    let Some(backend) = BACKEND.get().filter(|backend| backend.session.is_current()) else { return };
+    let Some(poller) = backend.poller.get() else { return backend.finish() };
+    backend.exiting.store(true, SeqCst);
+    poller.unpark();
+    let start = Instant::now();
+    while !backend.finished.load(SeqCst) && start.elapsed() < POLLER_PATIENCE {
+        thread::sleep(BUSY_PAUSE / 10);
     }
 }
 
@@ -87,12 +102,14 @@ impl Backend {
             code: Code::default(),
             sizes: Sizes::default(),
             timing_copies: false.into(),
-            poller: Mutex::new(None),
+            poller: OnceLock::new(),
+            polling: Mutex::new(()),
+            exiting: false.into(),
             finished: false.into(),
         });
         let poll = move || guarded(|| backend.poll()).unwrap_or_default();
         let poller = host::unobtrusively(|| thread::Builder::new().name("gprof-poller".into()).spawn(poll));
-        *locked(&backend.poller) = Some(poller.map_err(|error| format!("cannot start a thread: {error}"))?);
+        poller.map_err(|error| format!("cannot start a thread: {error}"))?;
         backend.introduce();
         Ok(backend)
     }
@@ -116,11 +133,21 @@ impl Backend {
 
     /// Polling costs the launching threads nothing, where an interrupt per kernel would.
     fn poll(&self) {
+        self.poller.set(thread::current()).ok();
         let mut quiet_since = Instant::now();
-        while !self.finished.load(SeqCst) {
+        loop {
+            let polling = locked(&self.polling);
+            if self.finished.load(SeqCst) {
+                return;
+            }
+            if self.exiting.load(SeqCst) {
+                self.sweep_until_idle();
+                return self.finished.store(true, SeqCst);
+            }
             if self.sweep() {
                 quiet_since = Instant::now();
             }
+            drop(polling);
             thread::park_timeout((quiet_since.elapsed() / 8).clamp(BUSY_PAUSE, IDLE_PAUSE));
         }
     }
@@ -130,14 +157,16 @@ impl Backend {
         self.queues.sweep(self) | self.watches.sweep(self)
     }
 
+    /// The poller is not joined: inside a library's constructor, it may be waiting for the loader's lock.
     fn finish(&self) {
-        if self.finished.swap(true, SeqCst) {
-            return;
+        let was_finished = self.finished.swap(true, SeqCst);
+        let _polling = locked(&self.polling);
+        if !was_finished {
+            self.sweep_until_idle();
         }
-        if let Some(poller) = locked(&self.poller).take() {
-            poller.thread().unpark();
-            poller.join().ok();
-        }
+    }
+
+    fn sweep_until_idle(&self) {
         let start = Instant::now();
         while self.sweep() && start.elapsed() < EXIT_PATIENCE {
             thread::sleep(BUSY_PAUSE / 10);

@@ -53,8 +53,8 @@ pub struct Submitter {
     recycled: HeapCons<Signal>,
     fresh: Vec<Signal>,
     all_signals: Vec<Signal>,
-    /// Set once the program has given two pieces of work one signal, whose timestamps then fit neither.
-    shares_signals: bool,
+    /// The latest signals that the program gave to two pieces of work at once. Their timestamps fit neither.
+    shared: [Option<Signal>; 8],
     buffer: Vec<u64>,
 }
 
@@ -95,7 +95,7 @@ impl Queue {
             recycled,
             fresh: Vec::new(),
             all_signals: Vec::new(),
-            shares_signals: false,
+            shared: [None; _],
             buffer: Vec::with_capacity(64),
         };
         submitter.make_signals(backend);
@@ -151,13 +151,16 @@ impl Queue {
     pub fn submit(&self, backend: &Backend, submitter: &mut Submitter, index: u64, mut packet: Packet) {
         let reservation = self.take_reservation(backend, index);
         let theirs = packet.signal();
-        submitter.shares_signals |= theirs.is_some_and(|signal| !backend.watches.settle(backend, signal));
+        if theirs.is_some_and(|signal| !backend.watches.settle(backend, signal)) {
+            submitter.shared.rotate_right(1);
+            submitter.shared[0] = theirs;
+        }
         let Some(work) = self.record(backend, submitter, index, &packet, reservation) else {
             return submitter.packets.push(packet);
         };
         let watch =
             |signal: Signal| signal.awaits_one() && backend.watches.arm(signal, Some(self.agent), work);
-        if !submitter.shares_signals && theirs.is_some_and(watch) {
+        if theirs.is_some_and(|signal| !submitter.shared.contains(&theirs) && watch(signal)) {
             return submitter.packets.push(packet);
         }
         let Some(signal) = submitter.recycled.try_pop().or_else(|| self.find_signal(backend, submitter))

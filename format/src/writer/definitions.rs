@@ -32,6 +32,8 @@ struct Module {
 pub struct Definitions {
     kernels: foldhash::HashMap<i64, Kernel>,
     modules: BTreeMap<i64, Module>,
+    /// Unloads that were drained before their loads: the order within one drain is that of the slots.
+    early_unloads: BTreeMap<i64, Option<i64>>,
     /// The ids whose rows have changed since they were last journalled.
     new_kernels: Vec<i64>,
     new_modules: Vec<i64>,
@@ -55,6 +57,7 @@ impl Definitions {
 
     pub fn load(&mut self, process: &Process, record: &CodeObject, uri: &str) {
         self.new_modules.push(record.code_object_id as i64);
+        let unload_ns = self.early_unloads.remove(&(record.code_object_id as i64)).flatten();
         self.keep_module(code_objects::Row {
             gpu: record.device.gpu(),
             device_id: record.device.id(),
@@ -65,7 +68,7 @@ impl Definitions {
             load_bytes: Some(record.load_bytes as i64),
             load_delta: Some(record.load_delta),
             load_ns: process.time(record.time),
-            unload_ns: None,
+            unload_ns,
         });
     }
 
@@ -73,6 +76,8 @@ impl Definitions {
         if let Some(module) = self.modules.get_mut(&code_object_id) {
             module.row.unload_ns = time;
             self.new_modules.push(code_object_id);
+        } else {
+            self.early_unloads.insert(code_object_id, time);
         }
     }
 
