@@ -46,7 +46,7 @@ fn close(entry: Entry<'_>) {
 }
 
 fn handle(range_id: u64, ticket: Ticket) -> u64 {
-    OUR_HANDLE | (range_id << Ticket::BITS) % OUR_HANDLE | u64::from(ticket.0)
+    OUR_HANDLE | ((range_id << Ticket::BITS) % OUR_HANDLE) | u64::from(ticket.0)
 }
 
 pub fn mark(name: &[u8]) -> Option<()> {

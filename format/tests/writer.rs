@@ -64,8 +64,10 @@ impl Bench {
 
     fn launch(&self, count: usize) {
         for _ in 0..count {
-            self.fetch(Outcome { status: Status::OK, start: 100, end: 130, complete: 140 })
-                .map(Entry::release);
+            let outcome = Outcome { status: Status::OK, start: 100, end: 130, complete: 140 };
+            if let Some(entry) = self.fetch(outcome) {
+                entry.release();
+            }
         }
     }
 

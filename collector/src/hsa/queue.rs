@@ -187,7 +187,9 @@ impl Queue {
     ) -> Option<Work> {
         let (pool, trace) = (&backend.session.pool, backend.session.trace);
         let Some((kernel_object, geometry)) = packet.dispatch() else {
-            reservation.flatten().map(Entry::discard);
+            if let Some(Some(entry)) = reservation {
+                entry.discard();
+            }
             return None;
         };
         let entry = reservation.unwrap_or_else(|| {

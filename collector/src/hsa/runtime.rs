@@ -246,8 +246,8 @@ impl Runtime {
         unsafe { call!(iterate, executable, Some(collect_of), (&raw mut objects).cast()) };
         let get = self.loader.hsa_ven_amd_loader_loaded_code_object_get_info;
         let describe = |object| {
-            // SAFETY: it is asked for scalars only. A narrower one leaves the rest zero.
             let number = |attribute| {
+                // SAFETY: it is asked for scalars only. A narrower one leaves the rest zero.
                 scalar::<u64>(|value| unsafe { call!(get, object, attribute, value) }).unwrap_or(0)
             };
             let uri_len = number(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI_LENGTH);

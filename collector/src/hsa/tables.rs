@@ -68,8 +68,8 @@ impl Tables {
     pub unsafe fn new(root: *mut HsaApiTable) -> Result<Self, String> {
         let unknown =
             |found| format!("unknown HSA table version ({found}); a newer gprofcollect may know this ROCm");
-        // SAFETY: every version of every table starts with its version.
         let version = |table: *const ApiTableVersion| {
+            // SAFETY: every version of every table starts with its version.
             unsafe { table.as_ref() }.map_or((0, 0), |v| (v.major_id, v.minor_id as usize))
         };
         let (major, bytes) = version(root.cast());

@@ -36,8 +36,8 @@ unsafe extern "C" fn destroy(signal: hsa_signal_t) -> hsa_status_t {
     let backend = backend();
     // The poller runs on after recording has stopped, so this cannot depend on that.
     if backend.session.is_current() {
-        // SAFETY: only a signal with a watch is read, and that exists until the call below.
         crate::guard::guarded(|| {
+            // SAFETY: only a signal with a watch is read, and that exists until the call below.
             unsafe { Signal::new(signal.handle) }.map(|signal| backend.watches.forget(backend, signal))
         });
     }
