@@ -4,6 +4,7 @@ use std::env;
 use std::io::{self, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode};
+use std::thread::JoinHandle;
 
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::options::{
@@ -11,7 +12,7 @@ use gprofcollect_format::options::{
 };
 use gprofcollect_format::process::new_run_id;
 use gprofcollect_format::summary::summary;
-use gprofcollect_format::writer::Exit;
+use gprofcollect_format::writer::{self, Exit};
 
 use crate::arguments::Request;
 use crate::signals::{self, Relay};
@@ -46,10 +47,13 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
         command.envs(with_library(env::var_os(variable), &library, separator).map(|list| (variable, list)));
     }
     let mut child = relay.spawn(&mut command).map_err(|error| program::cannot_run(name, &error))?;
+    let directories = options.pool_directories();
+    let tidying = writer::thread("gprof-orphans").spawn(move || writer::finish_orphans(&directories, None));
     let status = relay.wait(&mut child).map_err(|error| format!("lost track of the program: {error}"))?;
 
     let exit = status.signal().map_or(Exit::Status(status.code().unwrap_or(1) as u8), Exit::Signal);
     let reports = writers.finish(child.id(), exit);
+    tidying.map(JoinHandle::join).ok();
     io::stderr().write_all(summary(&output, run_id, &reports, options.quiet).as_bytes()).ok();
     Ok(signals::exit_like(status))
 }

@@ -44,6 +44,12 @@ def test_a_hip_copy_is_one_row(hip, size, name):
     assert (copy.thread_id, copy.status) == (call["tid"], "ok")
 
 
+def test_a_rectangle_counts_the_bytes_that_move(hip, size):
+    call, copy = asked(hip, "rectangle"), hip.dataset.row("copies", "range = 'rectangle'")
+    assert (sides(copy), copy.status) == (DIRECT["pinned to device"], "ok")
+    assert (copy.bytes, copy.src_address, copy.dst_address) == ((size - 1024) // 2, call["from"], call["to"])
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "column", "argument"),
     [

@@ -139,6 +139,30 @@ def test_a_program_that_skips_its_exit_handlers_keeps_its_records(launcher):
     assert run.dataset.row("processes").exit_status == 3
 
 
+def test_a_bare_preload_collects_what_its_dead_children_left(preload):
+    pools = preload.folder / "pools"
+    pools.mkdir()
+    run = preload.trace("steps", *"mark=parent fork mark=child _exit=0 end".split(), pool_dir=pools)
+    assert sorted(r.name for r in run.dataset.rows("ranges")) == ["child", "parent"]
+    assert (run.dataset.count("processes", "complete"), list(pools.iterdir())) == (2, [])
+
+
+def test_the_next_run_collects_what_a_killed_bare_preload_left(preload, launcher):
+    pools = preload.folder / "pools"
+    pools.mkdir()
+    killed = preload.start("steps", *WORK, "push=open", "pause", pool_dir=pools, output="killed")
+    killed.wait_for_pause()
+    launcher.folder = preload.folder / "next"
+    launcher.folder.mkdir()
+
+    launcher.trace(Path("true"), pool_dir=pools)
+    assert len(list(pools.iterdir())) == 1, "a live process keeps its pool"
+    killed.kill()
+    launcher.trace(Path("true"), pool_dir=pools)
+    assert sorted(k.grid_x for k in killed.dataset.rows("kernels")) == list(range(1, 11))
+    assert (killed.dataset.row("ranges").status, list(pools.iterdir())) == ("unfinished", [])
+
+
 @pytest.mark.parametrize(
     ("send", "death"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)], ids=["ctrl-c", "terminate"]
 )

@@ -92,7 +92,7 @@ fn open_pool(settings: &Settings) -> Result<Pool, String> {
     let config = Config { bytes: options.pool_size, on_full: options.on_full, label: process.to_label() };
     let mut failure = String::new();
     for directory in options.pool_directories() {
-        match Pool::open(&directory.join(format!("gprofcollect-{:012x}.pool", process.process_id)), &config) {
+        match Pool::open(&writer::pool_path(&directory, &process), &config) {
             Ok(pool) => return Ok(pool),
             Err(error) => failure = format!("{}: {error}", directory.display()),
         }
@@ -101,7 +101,7 @@ fn open_pool(settings: &Settings) -> Result<Pool, String> {
 }
 
 impl Session {
-    fn start(settings: &Settings) -> Result<(), String> {
+    fn start(settings: &'static Settings) -> Result<(), String> {
         let pool = open_pool(settings)?;
         let path = pool.path().to_owned();
         let launched =
@@ -122,10 +122,17 @@ impl Session {
             closing: false.into(),
             writer: OnceLock::new(),
         });
+        if writer.is_some() {
+            // On a thread of its own, so that it holds up neither the program nor this pool.
+            let tidy = || guarded(|| writer::finish_orphans(&settings.options.pool_directories(), None));
+            writer::thread("gprof-orphans").spawn(tidy).ok();
+        }
         let (sender, receiver) = mpsc::channel();
         let write = move || {
             let writer = writer.or_else(|| session.stand_by())?;
-            sender.send(writer.run(&AtomicBool::new(false)).0).ok()
+            let (report, _) = writer.run(&AtomicBool::new(false));
+            writer::finish_orphans(&settings.options.pool_directories(), Some(&settings.output));
+            sender.send(report).ok()
         };
         match writer::thread("gprof-writer").spawn(move || guarded(write)) {
             Ok(handle) => drop(session.writer.set((handle.thread().clone(), Mutex::new(receiver)))),

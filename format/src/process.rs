@@ -25,6 +25,8 @@ pub struct Process {
     pub pid: i64,
     pub parent_pid: i64,
     pub command: String,
+    /// Tells whether the steady clock is still the same one.
+    pub boot_id: String,
     /// On the steady clock.
     pub start: u64,
     /// Turns the steady clock into dataset time. It is fixed, so a step of the wall clock bends nothing.
@@ -45,6 +47,7 @@ impl Process {
             pid: process::id().into(),
             parent_pid: std::os::unix::process::parent_id().into(),
             command: shell_words(&fs::read("/proc/self/cmdline").unwrap_or_default()),
+            boot_id: boot_id(),
             start: clock::now(),
             epoch_offset: clock::epoch_offset(),
             output,
@@ -76,6 +79,10 @@ pub fn job() -> Option<String> {
 /// This host's name.
 pub fn host() -> String {
     String::from_utf8_lossy(nix::unistd::gethostname().unwrap_or_default().as_bytes()).into_owned()
+}
+
+pub(crate) fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
 /// The id of a run that starts here. The tasks of a Slurm step start apart, and all get the same one.

@@ -97,7 +97,7 @@ impl Drainer {
         path: &Path,
         was_stored: impl FnOnce(&[u8], u64) -> io::Result<bool>,
     ) -> Result<Self, AttachError> {
-        let file = File::options().read(true).write(true).custom_flags(nix::libc::O_NOFOLLOW).open(path)?;
+        let file = open(path)?;
         let (layout, label) = read_identity(&file)?;
         if !Role::Drainer.take(&file)? {
             return Err(AttachError::Busy);
@@ -113,6 +113,14 @@ impl Drainer {
         let stored = was_stored(&label, protocol.control(Control::Commits).load(Acquire))?;
         let taken = protocol.resume(stored);
         Ok(Self { protocol, taken, label, path: path.to_owned() })
+    }
+
+    /// The label of a pool that has neither a live owner nor a drainer. Looking disturbs nobody.
+    pub fn orphan_label(path: &Path) -> Option<Vec<u8>> {
+        let file = open(path).ok()?;
+        // Its owner took the lock before it wrote the header, so the header has to be read first.
+        let (_, label) = read_identity(&file).ok()?;
+        (!Role::Owner.is_held(&file).ok()? && !Role::Drainer.is_held(&file).ok()?).then_some(label)
     }
 
     /// The label that the pool was opened with.
@@ -204,6 +212,15 @@ impl Drainer {
             _ => Ok(self.books()),
         }
     }
+}
+
+/// Anyone can put a link or a FIFO in a shared directory.
+fn open(path: &Path) -> io::Result<File> {
+    File::options()
+        .read(true)
+        .write(true)
+        .custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK)
+        .open(path)
 }
 
 fn read_identity(file: &File) -> Result<(Layout, Vec<u8>), AttachError> {

@@ -9,6 +9,7 @@ mod disk;
 mod join;
 mod ledger;
 
+mod orphans;
 mod status;
 mod store;
 
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 
 use self::join::Join;
 use self::ledger::Ledger;
+pub use self::orphans::{finish_orphans, pool_path};
 pub use self::status::{Exit, Status};
 use self::store::Store;
 use crate::clock;
