@@ -1,4 +1,4 @@
-"""Fixtures that repeat a test for each ROCm stack and each way of tracing."""
+"""Fixtures that repeat a test for each ROCm stack, each CUDA release and each way of tracing."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -7,8 +7,10 @@ from typing import cast
 
 import pytest
 
-pytest.register_assert_rewrite("tracing", "truth")
+pytest.register_assert_rewrite("cuda_truth", "tracing", "truth")
 
+from cuda_rig import NEWEST, RELEASES, Release  # noqa: E402
+from cuda_tracing import CudaTracer  # noqa: E402
 from rig import GPROFCOLLECT, Stack, stacks  # noqa: E402
 from tracing import Mode, Tracer  # noqa: E402
 
@@ -16,6 +18,8 @@ from tracing import Mode, Tracer  # noqa: E402
 def pytest_sessionstart() -> None:
     if not stacks():
         raise pytest.UsageError("target/rig has no ROCm stack: run scripts/test, or scripts/setup first")
+    if not NEWEST.program("steps").is_file():
+        raise pytest.UsageError("target/rig has no CUDA stand-in: run scripts/test, or scripts/setup first")
     if not GPROFCOLLECT.is_file():
         raise pytest.UsageError(f"there is no {GPROFCOLLECT}: run scripts/test, or cargo build first")
 
@@ -73,4 +77,46 @@ def launcher(tmp_path: Path) -> Iterator[Tracer]:
 def preload(tmp_path: Path) -> Iterator[Tracer]:
     """The bare preload on one stack."""
     with closing(Tracer(stacks()[0], "preload", tmp_path)) as tracer:
+        yield tracer
+
+
+@pytest.fixture(scope="module", params=RELEASES, ids=lambda release: release.name)
+def release(request: pytest.FixtureRequest) -> Release:
+    return cast(Release, request.param)
+
+
+@pytest.fixture
+def cuda(release: Release, mode: Mode, tmp_path: Path) -> Iterator[CudaTracer]:
+    """Every CUDA release, both modes."""
+    with closing(CudaTracer(release, mode, tmp_path)) as tracer:
+        yield tracer
+
+
+@pytest.fixture(scope="module")
+def module_cuda(
+    release: Release, mode: Mode, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[CudaTracer]:
+    """Like `cuda`, for a run that several tests look at."""
+    with closing(CudaTracer(release, mode, tmp_path_factory.mktemp("shared"))) as tracer:
+        yield tracer
+
+
+@pytest.fixture
+def cuda_releases(release: Release, tmp_path: Path) -> Iterator[CudaTracer]:
+    """Every CUDA release under `run`."""
+    with closing(CudaTracer(release, "run", tmp_path)) as tracer:
+        yield tracer
+
+
+@pytest.fixture
+def cuda_modes(mode: Mode, tmp_path: Path) -> Iterator[CudaTracer]:
+    """Both modes on the newest CUDA release."""
+    with closing(CudaTracer(NEWEST, mode, tmp_path)) as tracer:
+        yield tracer
+
+
+@pytest.fixture
+def cuda_launcher(tmp_path: Path) -> Iterator[CudaTracer]:
+    """`run` on the newest CUDA release."""
+    with closing(CudaTracer(NEWEST, "run", tmp_path)) as tracer:
         yield tracer

@@ -1,5 +1,6 @@
 """Reads a dataset the way a user does, with DuckDB."""
 
+import re
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -31,7 +32,7 @@ class Dataset:
 
     def sql(self, query: str) -> list[Row]:
         """Runs a query in which `{kernels}` and the like stand for the tables."""
-        tables = {name: f"(FROM '{self.path / name}/*.parquet')" for name in TABLES}
+        tables = {name: f"(FROM '{self.path / name}/*.parquet')" for name in re.findall(r"{(\w+)}", query)}
         result = _database.execute(query.format(**tables))
         columns = [column[0] for column in result.description]
         return [Row(**dict(zip(columns, values, strict=True))) for values in result.fetchall()]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from cuda_rig import CudaLog
 from dataset import Dataset
 from rig import GPROFCOLLECT, RIG, SOFTKFD, TIMEOUT_S, Dispatch, Stack, output_of, read_driver_log
 
@@ -55,6 +56,7 @@ class Run:
 
     def __init__(self, command: Sequence[Argument], env: Environment, folder: Path, output: Path) -> None:
         self.dataset = Dataset(output)
+        self.cuda_log = CudaLog(folder / "cuda.log")
         self._folder = folder
         self._pauses = 0
         variables = {
@@ -62,6 +64,7 @@ class Run:
             "XDG_CACHE_HOME": _CACHE,
             "SOFTKFD_LOG": folder / "driver.log",
             "SOFTKFD_JITTER_NS": 2000,
+            "CUDA_STANDIN_LOG": folder / "cuda.log",
             "ROCTX_STANDIN_LOG": folder / "roctx.log",
             **env,
         }

@@ -1,0 +1,84 @@
+"""Other users of CUPTI, and releases of it that fail. The program must run all the same."""
+
+import pytest
+
+from cuda_rig import CONCURRENT_KERNEL, NEWEST
+from cuda_truth import assert_kernels_match_log, assert_no_trouble, losses, messages, numbers
+
+WORK = "push=kept launch=3 pop sync"
+MULTIPLE_SUBSCRIBERS = 39
+
+
+def only_message(run):
+    """Of a run of WORK in which CUPTI could not be used."""
+    assert len(run.cuda_log.events("kernel")) == 3
+    assert run.dataset.count("kernels") == 0
+    assert run.dataset.row("ranges").name == "kept"
+    (message,) = messages(run)
+    return message
+
+
+def test_under_nsys_the_collector_says_so_once_and_leaves_cupti_alone(cuda):
+    message = only_message(cuda.steps(WORK, {"CUDA_STANDIN": "holder"}))
+    # Only 13.0 can name the holder; before that the message has to guess.
+    assert ("Nsight Systems" if cuda.release == NEWEST else "nsys") in message
+
+
+def test_a_pytorch_profiler_that_subscribed_first_keeps_its_records(cuda_releases):
+    run = cuda_releases.steps(f"load subscribe buffers enable={CONCURRENT_KERNEL} {WORK} flush=0")
+    assert only_message(run)
+    assert [line["kernels"] for line in run.printed("flush")] == [3]
+
+
+def test_a_pytorch_profiler_that_subscribes_later_is_refused_and_tracing_goes_on(cuda_launcher):
+    run = cuda_launcher.steps(f"init load subscribe {WORK}")
+    assert [line["subscribe"] for line in run.printed("subscribe")] == [MULTIPLE_SUBSCRIBERS]
+    assert_kernels_match_log(run)
+    assert_no_trouble(run)
+
+
+@pytest.mark.parametrize("afterwards", ["", f"disable={CONCURRENT_KERNEL} launch=5 sync"], ids=["on", "off"])
+def test_a_profiler_that_takes_the_buffers_without_subscribing_is_noticed(cuda_modes, afterwards):
+    run = cuda_modes.steps(f"set=early=2 launch=2 load buffers launch=5 sync flush=0 {afterwards}")
+    assert numbers(run) == [1, 2]
+    assert losses(run) == {"taken_over": None}
+    assert len(messages(run)) == 1
+
+
+def test_a_takeover_of_a_buffer_that_was_in_use_is_noticed(cuda_releases):
+    run = cuda_releases.steps("init set=hold launch=2 load buffers launch=5 sync set=hold=0 flush=0")
+    assert numbers(run) == []
+    assert losses(run) == {"taken_over": None}
+
+
+def test_a_cupti_too_old_for_the_gpu_is_named_with_the_override(cuda_releases):
+    message = only_message(cuda_releases.steps(WORK, {"CUDA_STANDIN": "fail_subscribe=2"}))
+    assert str(cuda_releases.release.cupti) in message
+    assert "--cupti" in message or "GPROFCOLLECT_CUPTI" in message
+
+
+def test_a_cupti_that_does_not_suit_the_driver_is_named_with_the_driver(cuda_modes):
+    """Error 15, as when the toolkit's stub of libcuda is on the search path."""
+    message = only_message(cuda_modes.steps(WORK, {"CUDA_STANDIN": "fail_subscribe=15"}))
+    assert str(NEWEST.cupti) in message
+    assert f"{NEWEST.folder}/driver/libcuda.so" in message
+
+
+def test_kernel_tracing_that_cannot_be_enabled_is_reported(cuda_launcher):
+    message = only_message(cuda_launcher.steps(WORK, {"CUDA_STANDIN": "fail_enable=41"}))
+    assert "confidential" in message.lower()
+
+
+def test_the_real_cupti_with_no_real_driver(cuda):
+    run = cuda.trace("steps", f"load={cuda.release.real_cupti}", *WORK.split())
+    assert str(cuda.release.real_cupti) in only_message(run)
+    assert run.cuda_log.events("attach") == []
+
+
+@pytest.mark.parametrize(("version", "named"), [(23, "12.5"), (130000, "13.0")])
+def test_a_known_bad_release_is_warned_of_and_used(cuda_launcher, version, named):
+    run = cuda_launcher.steps(WORK, {"CUDA_STANDIN": f"version={version}"})
+    (message,) = messages(run)
+    assert named in message
+    assert run.dataset.row("diagnostics").severity == "warning"
+    assert_kernels_match_log(run)
