@@ -78,7 +78,7 @@ fn once() -> (f64, f64) {
         end = start + launch.duration + random.u64(..launch.duration / 10);
         let kernel = Kernel {
             outcome: Outcome { status: Status::OK, start, end, complete: end.next_multiple_of(1_057_331) },
-            origin: Origin { time: submit, range_id: 1 + index / 30, thread_id: 4242 },
+            origin: Origin { time: submit, range_id: 1 + index / 30, thread_id: 4242, has_details: 0 },
             dispatch: Dispatch {
                 dispatch_id: pool.offer(Kernel::KIND),
                 queue_index: index,

@@ -79,7 +79,7 @@ fn command() -> Command {
     let lib = Command::new("lib").about("Print the path of the preload library").after_help(LIB_EXAMPLES);
     Command::new("gprofcollect")
         .version(env!("CARGO_PKG_VERSION"))
-        .about("Traces the kernels, copies and markers of a HIP program into Parquet")
+        .about("Traces the kernels, copies and markers of a HIP or CUDA program into Parquet")
         .subcommands([run, lib])
         .subcommand_required(true)
         .arg_required_else_help(true)

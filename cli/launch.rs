@@ -7,9 +7,8 @@ use std::process::{Command, ExitCode};
 use std::thread::JoinHandle;
 
 use gprofcollect_format::dataset::Dataset;
-use gprofcollect_format::options::{
-    HSA_TOOLS_VARIABLE, LAUNCHER_VARIABLE, OUTPUT, Options, POOL_DIR, RUN_VARIABLE, with_library,
-};
+use gprofcollect_format::injection::{self, PRELOAD, with_library};
+use gprofcollect_format::options::{LAUNCHER_VARIABLE, OUTPUT, Options, RUN_VARIABLE};
 use gprofcollect_format::process::new_run_id;
 use gprofcollect_format::summary::summary;
 use gprofcollect_format::writer::{self, Exit};
@@ -27,9 +26,7 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
     let program = program::find(name)?;
     Dataset::create(&output).map_err(|error| error.to_string())?;
     let library = library::unpack(Some(&output))?;
-    if let Some(warning) = program::obstacle(&program) {
-        say(&warning);
-    }
+    program::obstacle(&program).into_iter().chain(injection::conflicts()).for_each(|warning| say(&warning));
 
     let run_id = new_run_id();
     let cannot_start = |error: io::Error| format!("cannot start the writer: {error}");
@@ -38,14 +35,12 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
 
     let mut command = Command::new(&program);
     command.arg0(name).args(&request.command[1..]).envs(&request.settings);
-    command
-        .env(OUTPUT.variable, &output)
-        .envs(options.pool_dir.iter().map(|directory| (POOL_DIR.variable, directory)));
+    command.env(OUTPUT.variable, &output).envs(options.paths());
     command.env(RUN_VARIABLE, run_id.to_string()).env(LAUNCHER_VARIABLE, writers.address());
     // Last, since some libraries, such as the address sanitizer's, must come first.
-    for (variable, separator) in [("LD_PRELOAD", ':'), (HSA_TOOLS_VARIABLE, ' ')] {
-        command.envs(with_library(env::var_os(variable), &library, separator).map(|list| (variable, list)));
-    }
+    command.envs(with_library(env::var_os(PRELOAD), &library, ':').map(|list| (PRELOAD, list)));
+    // The library sets these too, but after the constructors of the program's own libraries.
+    command.envs(injection::variables(&library));
     let mut child = relay.spawn(&mut command).map_err(|error| program::cannot_run(name, &error))?;
     let directories = options.pool_directories();
     let tidying = writer::thread("gprof-orphans").spawn(move || writer::finish_orphans(&directories, None));

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-RIG = ROOT / "target" / "rig"
+RIG = (ROOT / "target" / "rig").resolve()
 SOFTKFD = RIG / "libsoftkfd.so"
 GPROFCOLLECT = Path(os.environ.get("GPROFCOLLECT_BIN") or ROOT / "target/debug/gprofcollect").absolute()
 

@@ -12,6 +12,8 @@ from truth import assert_kernels_match_driver
 
 ENTRY_POINTS = {
     "HSA_AMD_TOOL_PRIORITY",
+    "InitializeInjection",
+    "InitializeInjectionNvtx2",
     "OnLoad",
     "OnUnload",
     "roctxMarkA",

@@ -4,7 +4,7 @@
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
 
 use gprofcollect_format::names::printable;
@@ -75,44 +75,81 @@ pub fn next_symbol(name: &CStr) -> Option<NonNull<c_void>> {
     symbol(libc::RTLD_NEXT, name)
 }
 
-/// A symbol of a library that is loaded already, even privately. The library then stays loaded.
-pub fn symbol_in(library: &CStr, name: &CStr) -> Option<NonNull<c_void>> {
-    // SAFETY: with `RTLD_NOLOAD` no code is loaded or run.
-    let handle =
-        NonNull::new(unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })?;
-    symbol(handle.as_ptr(), name)
+/// A library that stays loaded from now on.
+#[derive(Clone, Copy)]
+pub struct Library(NonNull<c_void>);
+
+impl Library {
+    fn open(path: &Path, flags: c_int) -> Result<Self, String> {
+        let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
+        // SAFETY: the path is terminated, the callers answer for code that runs, and `dlerror` gives null or
+        // a terminated string. Reading it also keeps our error from the host.
+        unsafe {
+            NonNull::new(libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | flags))
+                .map(Self)
+                .ok_or_else(|| String::from_utf8_lossy(text(libc::dlerror())).into())
+        }
+    }
+
+    /// One that is loaded already, even privately. No code is loaded or run.
+    pub fn loaded(path: &Path) -> Option<Self> {
+        Self::open(path, libc::RTLD_NOLOAD).ok()
+    }
+
+    /// Loads one privately.
+    ///
+    /// # Safety
+    /// Its constructors must be harmless to the host.
+    pub unsafe fn load(path: &Path) -> Result<Self, String> {
+        Self::open(path, libc::RTLD_LOCAL)
+    }
+
+    pub fn symbol(self, name: &CStr) -> Option<NonNull<c_void>> {
+        symbol(self.0.as_ptr(), name)
+    }
+}
+
+/// A C string's bytes. Null is empty.
+///
+/// # Safety
+/// `text` is null, or a terminated string that lasts for `'a`.
+#[inline]
+pub unsafe fn text<'a>(text: *const c_char) -> &'a [u8] {
+    // SAFETY: as the caller promises.
+    if text.is_null() { b"" } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
 }
 
 /// The paths of the loaded libraries whose file names start with one of `prefixes`.
-pub fn libraries(prefixes: &[&str]) -> Vec<CString> {
+pub fn libraries(prefixes: &[&str]) -> Vec<PathBuf> {
     unsafe extern "C" fn collect(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid description, and `paths` is the vector below.
-        let (name, paths) = unsafe { ((*info).dlpi_name, &mut *paths.cast::<Vec<CString>>()) };
-        if !name.is_null() {
-            // SAFETY: the name is a terminated string while the callback runs.
-            paths.push(unsafe { CStr::from_ptr(name) }.into());
-        }
+        // SAFETY: the loader passes a description that is valid meanwhile, and `paths` is the vector below.
+        let (name, paths) = unsafe { (text((*info).dlpi_name), &mut *paths.cast::<Vec<PathBuf>>()) };
+        paths.push(OsStr::from_bytes(name).into());
         0
     }
-    let mut paths = Vec::<CString>::new();
+    let mut paths = Vec::<PathBuf>::new();
     // SAFETY: `collect` keeps to the callback's contract, and `paths` outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut paths).cast()) };
     paths.retain(|path| {
-        let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+        path.file_name()
+            .is_some_and(|name| prefixes.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes())))
     });
     paths
 }
 
 /// This library's own absolute path.
 pub fn own_path() -> Option<PathBuf> {
+    path_of(own_path as *const c_void)
+}
+
+/// The absolute path of the library that an address is in.
+pub fn path_of(address: *const c_void) -> Option<PathBuf> {
     // SAFETY: `Dl_info` is pointers, for which zero is valid, and `dladdr` only fills it in.
     let info = unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(own_path as *const c_void, &mut info);
+        libc::dladdr(address, &mut info);
         info
     };
     // SAFETY: a name that `dladdr` gives is a terminated string for as long as the library is loaded.
-    let name = unsafe { CStr::from_ptr(NonNull::new(info.dli_fname.cast_mut())?.as_ptr()) };
-    std::path::absolute(OsStr::from_bytes(name.to_bytes())).ok()
+    std::path::absolute(OsStr::from_bytes(unsafe { text(info.dli_fname) })).ok()
 }

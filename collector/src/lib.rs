@@ -1,8 +1,10 @@
 //! `libgprofcollect.so`: the part of gprofcollect that lives inside the traced program.
 //!
-//! It exports ROCr's tool entry points and roctx's functions, and nothing else. Until one of them is
-//! called, it has made no thread and no file.
+//! It exports the entry points that ROCr, the CUDA driver and NVTX look for in a tool, and roctx's functions.
+//! Until one of them is called, it has made no thread and no file.
 
+mod api;
+mod cupti;
 mod guard;
 mod host;
 mod hsa;
@@ -10,6 +12,7 @@ mod latest;
 mod lifecycle;
 mod local;
 mod markers;
+mod nvtx;
 mod roctx;
 mod session;
 mod settings;

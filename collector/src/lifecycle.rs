@@ -22,8 +22,8 @@ extern "C" fn loaded() {
     silence_panics();
     guarded(|| {
         for (name, value) in settings::exports() {
-            // SAFETY: a preloaded library starts before the program has threads. When ROCr loads it later,
-            // through an inherited environment, that environment has all these values already.
+            // SAFETY: a preloaded library starts before the program's threads, and one that is loaded later
+            // exports nothing.
             unsafe { host::set_variable(name, &value) };
         }
         // SAFETY: the handlers are functions of the right types in a library that stays loaded. Being

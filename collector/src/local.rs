@@ -14,6 +14,9 @@ thread_local! {
 
 struct Pushed {
     range_id: u64,
+    domain: u64,
+    /// How many ranges of its domain are below it.
+    level: usize,
     /// `None` if the pool had no room for it.
     ticket: Option<Ticket>,
     /// Where its name starts in `names`.
@@ -24,9 +27,11 @@ pub struct Local {
     session: &'static Session,
     /// `None` only while this is being dropped.
     producer: Option<Producer<'static>>,
-    thread_id: u64,
+    thread_id: u32,
     pushed: Vec<Pushed>,
     names: Vec<u8>,
+    /// Room to put a record's text together.
+    text: Vec<u8>,
 }
 
 impl Drop for Local {
@@ -61,13 +66,14 @@ pub fn record<R: Record>(session: &'static Session, make: impl Fn(u64, Origin) -
 impl Local {
     #[cold]
     fn new(session: &'static Session) -> Self {
-        let thread_id = nix::unistd::gettid().as_raw() as u64;
+        let thread_id = nix::unistd::gettid().as_raw() as u32;
         Self {
             session,
             producer: Some(session.pool.producer()),
             thread_id,
             pushed: Vec::new(),
             names: Vec::new(),
+            text: Vec::new(),
         }
     }
 
@@ -75,13 +81,35 @@ impl Local {
     #[inline]
     pub fn origin(&self) -> Origin {
         let range_id = self.pushed.last().map_or(0, |range| range.range_id);
-        Origin { time: clock::now(), range_id, thread_id: self.thread_id }
+        Origin { time: clock::now(), range_id, thread_id: self.thread_id, has_details: 0 }
+    }
+
+    /// The innermost range's name.
+    #[inline]
+    pub fn range(&self) -> Option<&[u8]> {
+        self.pushed.last().map(|range| &self.names[range.name..])
     }
 
     /// Fetches an entry. A failure is counted.
     #[inline]
     pub fn fetch<R: Record>(&mut self, record: &R, text: &[u8]) -> Option<Entry<'static>> {
         self.producer.as_mut()?.fetch(R::KIND, record.words(), text).ok()
+    }
+
+    /// As [`fetch`](Self::fetch), with a text in two parts.
+    #[inline]
+    pub fn fetch_joined<R: Record>(
+        &mut self,
+        record: &R,
+        [first, second]: [&[u8]; 2],
+    ) -> Option<Entry<'static>> {
+        if first.is_empty() {
+            return self.fetch(record, second);
+        }
+        self.text.clear();
+        self.text.extend_from_slice(first);
+        self.text.extend_from_slice(second);
+        self.producer.as_mut()?.fetch(R::KIND, record.words(), &self.text).ok()
     }
 
     /// Fetches an entry whose text is the innermost range's name. A failure is for the caller to count.
@@ -95,16 +123,23 @@ impl Local {
         self.pushed.len()
     }
 
-    /// The stack keeps its memory, so it allocates only when it is deeper than ever before.
-    pub fn push(&mut self, range_id: u64, ticket: Option<Ticket>, name: &[u8]) {
-        self.pushed.push(Pushed { range_id, ticket, name: self.names.len() });
+    /// Returns the range's level in its domain. The stack keeps its memory, so it allocates only when it is
+    /// deeper than ever before.
+    pub fn push(&mut self, domain: u64, range_id: u64, ticket: Option<Ticket>, name: &[u8]) -> usize {
+        let level =
+            self.pushed.iter().rfind(|range| range.domain == domain).map_or(0, |range| range.level + 1);
+        self.pushed.push(Pushed { range_id, domain, level, ticket, name: self.names.len() });
         self.names.extend_from_slice(name);
+        level
     }
 
-    /// The outer `None` means that nothing was pushed.
-    pub fn pop(&mut self) -> Option<Option<Ticket>> {
-        let range = self.pushed.pop()?;
-        self.names.truncate(range.name);
-        Some(range.ticket)
+    /// Takes out a domain's innermost range, which may be below those of others. Returns its level and ticket.
+    pub fn pop(&mut self, domain: u64) -> Option<(usize, Option<Ticket>)> {
+        let index = self.pushed.iter().rposition(|range| range.domain == domain)?;
+        let range = self.pushed.remove(index);
+        let end = self.pushed.get(index).map_or(self.names.len(), |above| above.name);
+        self.names.drain(range.name..end);
+        self.pushed[index..].iter_mut().for_each(|above| above.name -= end - range.name);
+        Some((range.level, range.ticket))
     }
 }

@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use gprofcollect_format::clock;
 use gprofcollect_format::names::shorten;
 use gprofcollect_format::pool::{Entry, Ticket};
-use gprofcollect_format::records::{Part, Range, RangeKind, Record};
+use gprofcollect_format::records::{Part, Range, RangeKind, Record, ThreadName};
 
 use crate::local::{self, Local};
 use crate::session::{self, Session};
@@ -16,11 +16,23 @@ const MAX_NAME_BYTES: usize = 64 << 10;
 /// Marks a handle as ours. Below it are the low bits of the `range_id`, and then the ticket.
 const OUR_HANDLE: u64 = 1 << 62;
 
-fn session() -> Option<&'static Session> {
+/// A namespace of markers, with a stack of its own on each thread.
+#[derive(Clone, Copy)]
+pub struct Domain<'a> {
+    pub id: u64,
+    pub name: &'a [u8],
+}
+
+impl Domain<'_> {
+    pub const DEFAULT: Self = Self { id: 0, name: b"" };
+}
+
+pub fn session() -> Option<&'static Session> {
     session::begun().filter(|session| session.trace.ranges)
 }
 
-fn bounded(name: &[u8]) -> Cow<'_, [u8]> {
+/// `name`, cut to the length that is kept.
+pub fn bounded(name: &[u8]) -> Cow<'_, [u8]> {
     if name.len() <= MAX_NAME_BYTES {
         return name.into();
     }
@@ -31,13 +43,13 @@ fn open(
     session: &Session,
     local: &mut Local,
     kind: RangeKind,
-    name: &[u8],
+    [domain, name]: [&[u8]; 2],
     vendor_id: u64,
 ) -> (u64, Option<Entry<'static>>) {
     let range_id = session.pool.offer(Range::KIND);
-    let range =
-        Range { range_id, origin: local.origin(), end: 0, kind, depth: local.depth() as u32, vendor_id };
-    (range_id, local.fetch(&range, name))
+    let (depth, domain_bytes) = (local.depth() as u32, domain.len() as u64);
+    let range = Range { range_id, origin: local.origin(), end: 0, kind, depth, domain_bytes, vendor_id };
+    (range_id, local.fetch_joined(&range, [domain, name]))
 }
 
 fn close(entry: Entry<'_>) {
@@ -49,38 +61,46 @@ fn handle(range_id: u64, ticket: Ticket) -> u64 {
     OUR_HANDLE | ((range_id << Ticket::BITS) % OUR_HANDLE) | u64::from(ticket.0)
 }
 
-pub fn mark(name: &[u8]) -> Option<()> {
+pub fn mark(domain: Domain<'_>, name: &[u8]) -> Option<()> {
     let session = session()?;
     local::with(session, |local| {
-        open(session, local, RangeKind::MARK, &bounded(name), 0).1.map(Entry::release)
+        open(session, local, RangeKind::MARK, [domain.name, &bounded(name)], 0).1.map(Entry::release)
     })
 }
 
-/// Returns the new range's depth.
-pub fn push(name: &[u8]) -> Option<usize> {
+/// Returns the new range's depth in its domain.
+pub fn push(domain: Domain<'_>, name: &[u8]) -> Option<usize> {
     let (session, name) = (session()?, bounded(name));
     local::with(session, |local| {
-        let (range_id, entry) = open(session, local, RangeKind::PUSH, &name, 0);
-        local.push(range_id, entry.map(Entry::into_ticket), &name);
-        Some(local.depth() - 1)
+        let (range_id, entry) = open(session, local, RangeKind::PUSH, [domain.name, &name], 0);
+        Some(local.push(domain.id, range_id, entry.map(Entry::into_ticket), &name))
     })
 }
 
 /// Returns the depth of the range that ended, if there was one.
-pub fn pop() -> Option<usize> {
+pub fn pop(domain: Domain<'_>) -> Option<usize> {
     let session = session()?;
     local::with(session, |local| {
-        local.pop()?.and_then(|ticket| session.pool.redeem(ticket)).map(close);
-        Some(local.depth())
+        let (depth, ticket) = local.pop(domain.id)?;
+        ticket.and_then(|ticket| session.pool.redeem(ticket)).map(close);
+        Some(depth)
     })
+}
+
+pub fn name_thread(thread_id: u64, name: &[u8]) -> Option<()> {
+    let session = session()?;
+    session.pool.offer(ThreadName::KIND);
+    let record = ThreadName { time: clock::now(), thread_id };
+    local::with(session, |local| local.fetch(&record, &bounded(name)).map(Entry::release))
 }
 
 /// Starts a range that any thread may stop. The handle leads straight to its entry, so no table of open
 /// ranges, and no lock, is needed.
-pub fn start(name: &[u8], vendor_id: u64) -> Option<u64> {
+pub fn start(domain: Domain<'_>, name: &[u8], vendor_id: u64) -> Option<u64> {
     let session = session()?;
-    let (range_id, entry) =
-        local::with(session, |local| open(session, local, RangeKind::START, &bounded(name), vendor_id));
+    let (range_id, entry) = local::with(session, |local| {
+        open(session, local, RangeKind::START, [domain.name, &bounded(name)], vendor_id)
+    });
     Some(handle(range_id, entry?.into_ticket()))
 }
 

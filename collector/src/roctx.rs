@@ -6,8 +6,9 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::NonNull;
 
 use crate::guard::guarded;
+use crate::host::{self, Library, text};
 use crate::latest::Latest;
-use crate::{host, markers};
+use crate::markers::{self, Domain};
 
 struct Vendor {
     mark: Option<unsafe extern "C" fn(*const c_char)>,
@@ -28,7 +29,8 @@ fn find_vendor() -> Vendor {
     // Python loads libraries privately, where `RTLD_NEXT` does not look.
     let private = host::libraries(&["libroctx64", "librocprofiler-sdk-roctx"]);
     let find = |name: &CStr| -> Option<NonNull<c_void>> {
-        host::next_symbol(name).or_else(|| private.iter().find_map(|library| host::symbol_in(library, name)))
+        host::next_symbol(name)
+            .or_else(|| private.iter().find_map(|library| Library::loaded(library)?.symbol(name)))
     };
     use std::mem::transmute;
     // SAFETY: these are the functions' types in roctx.h.
@@ -43,18 +45,11 @@ fn find_vendor() -> Vendor {
     }
 }
 
-/// # Safety
-/// `message` is null or a terminated string, as roctx requires of each caller below.
-unsafe fn text<'a>(message: *const c_char) -> &'a [u8] {
-    // SAFETY: as the caller promises.
-    if message.is_null() { b"" } else { unsafe { CStr::from_ptr(message) }.to_bytes() }
-}
-
 #[unsafe(no_mangle)]
 unsafe extern "C" fn roctxMarkA(message: *const c_char) {
-    // SAFETY: the program's argument goes where it would have gone.
+    // SAFETY: roctx requires null or a terminated string, and the program's argument goes where it would have gone.
     guarded(|| unsafe {
-        markers::mark(text(message));
+        markers::mark(Domain::DEFAULT, text(message));
         vendor().mark.map(|mark| mark(message))
     });
 }
@@ -64,13 +59,13 @@ unsafe extern "C" fn roctxRangePushA(message: *const c_char) -> c_int {
     // SAFETY: as in `roctxMarkA`.
     let theirs = guarded(|| vendor().push.map(|push| unsafe { push(message) })).flatten();
     // SAFETY: as in `roctxMarkA`.
-    let ours = guarded(|| markers::push(unsafe { text(message) })).flatten();
+    let ours = guarded(|| markers::push(Domain::DEFAULT, unsafe { text(message) })).flatten();
     theirs.unwrap_or(ours.unwrap_or(0) as c_int)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn roctxRangePop() -> c_int {
-    let ours = guarded(markers::pop).flatten();
+    let ours = guarded(|| markers::pop(Domain::DEFAULT)).flatten();
     // SAFETY: it takes no argument.
     let theirs = guarded(|| vendor().pop.map(|pop| unsafe { pop() })).flatten();
     theirs.unwrap_or(ours.map_or(-1, |depth| depth as c_int))
@@ -81,7 +76,7 @@ unsafe extern "C" fn roctxRangeStartA(message: *const c_char) -> u64 {
     // SAFETY: as in `roctxMarkA`.
     let theirs = guarded(|| vendor().start.map(|start| unsafe { start(message) })).flatten().unwrap_or(0);
     // SAFETY: as in `roctxMarkA`.
-    guarded(|| markers::start(unsafe { text(message) }, theirs)).flatten().unwrap_or(theirs)
+    guarded(|| markers::start(Domain::DEFAULT, unsafe { text(message) }, theirs)).flatten().unwrap_or(theirs)
 }
 
 #[unsafe(no_mangle)]

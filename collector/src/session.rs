@@ -41,6 +41,8 @@ pub struct Session {
     pub pool: Pool,
     pub trace: Trace,
     pub pid: u32,
+    /// What the writer adds to steady times.
+    pub epoch_offset: i64,
     recording: AtomicBool,
     closing: AtomicBool,
     writer: OnceLock<(Thread, Mutex<Receiver<Report>>)>,
@@ -86,13 +88,12 @@ pub fn disown() {
     PROGRESS.store(IDLE, Release);
 }
 
-fn open_pool(settings: &Settings) -> Result<Pool, String> {
-    let process = Process::current(settings.run_id, settings.output.clone().into());
+fn open_pool(settings: &Settings, process: &Process) -> Result<Pool, String> {
     let options = &settings.options;
     let config = Config { bytes: options.pool_size, on_full: options.on_full, label: process.to_label() };
     let mut failure = String::new();
     for directory in options.pool_directories() {
-        match Pool::open(&writer::pool_path(&directory, &process), &config) {
+        match Pool::open(&writer::pool_path(&directory, process), &config) {
             Ok(pool) => return Ok(pool),
             Err(error) => failure = format!("{}: {error}", directory.display()),
         }
@@ -102,7 +103,8 @@ fn open_pool(settings: &Settings) -> Result<Pool, String> {
 
 impl Session {
     fn start(settings: &'static Settings) -> Result<(), String> {
-        let pool = open_pool(settings)?;
+        let process = Process::current(settings.run_id, settings.output.clone().into());
+        let pool = open_pool(settings, &process)?;
         let path = pool.path().to_owned();
         let launched =
             settings.launcher.as_ref().is_some_and(|address| handover::offer(address.as_bytes(), &path));
@@ -118,6 +120,7 @@ impl Session {
             pool,
             trace: settings.options.trace,
             pid: std::process::id(),
+            epoch_offset: process.epoch_offset,
             recording: true.into(),
             closing: false.into(),
             writer: OnceLock::new(),

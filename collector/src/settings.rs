@@ -2,13 +2,12 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use gprofcollect_format::dataset::Dataset;
-use gprofcollect_format::options::{
-    HSA_TOOLS_VARIABLE, LAUNCHER_VARIABLE, OUTPUT, Options, POOL_DIR, RUN_VARIABLE, with_library,
-};
+use gprofcollect_format::injection;
+use gprofcollect_format::options::{LAUNCHER_VARIABLE, OUTPUT, Options, RUN_VARIABLE};
 use gprofcollect_format::process::new_run_id;
 
 use crate::host;
@@ -43,21 +42,27 @@ pub fn get() -> Option<&'static Settings> {
     loaded().as_ref().ok()
 }
 
+/// Whether a runtime loaded this library, when the program's threads may be using the environment.
+fn was_loaded_late(library: &Path) -> bool {
+    let mut tools = injection::SINGLE.map(|(variable, _)| variable).into_iter().chain([injection::HSA_TOOLS]);
+    let preloaded = env::var_os(injection::PRELOAD).unwrap_or_default();
+    let name = library.file_name().unwrap_or_default();
+    !preloaded.to_string_lossy().contains(&*name.to_string_lossy())
+        && tools.any(|variable| injection::names(variable, library))
+}
+
 /// The variables that have to change.
 pub fn exports() -> Vec<(&'static str, OsString)> {
     let mut wanted: Vec<(_, OsString)> = Vec::new();
+    let Some(library) = host::own_path().filter(|library| !was_loaded_late(library)) else { return wanted };
     match loaded() {
         Err(refusal) => wanted.push((REFUSAL_VARIABLE, refusal.into())),
         Ok(settings) => {
             wanted.push((RUN_VARIABLE, settings.run_id.to_string().into()));
             wanted.push((OUTPUT.variable, settings.output.clone().into()));
-            wanted.extend(
-                settings.options.pool_dir.clone().map(|directory| (POOL_DIR.variable, directory.into())),
-            );
+            wanted.extend(settings.options.paths());
             wanted.extend(settings.first_pid.map(|pid| (FIRST_PID_VARIABLE, pid.to_string().into())));
-            let tools =
-                host::own_path().and_then(|path| with_library(env::var_os(HSA_TOOLS_VARIABLE), &path, ' '));
-            wanted.extend(tools.map(|tools| (HSA_TOOLS_VARIABLE, tools)));
+            wanted.extend(injection::variables(&library));
         }
     }
     wanted.retain(|(name, value)| env::var_os(name).as_ref() != Some(value));
@@ -74,7 +79,10 @@ impl Settings {
         }
         let (run_id, first_pid) = match env::var(RUN_VARIABLE).ok().and_then(|id| id.parse().ok()) {
             Some(run_id) => (run_id, env::var(FIRST_PID_VARIABLE).ok().and_then(|pid| pid.parse().ok())),
-            None => (new_run_id(), Some(std::process::id())),
+            None => {
+                injection::conflicts().for_each(|conflict| host::say(&conflict));
+                (new_run_id(), Some(std::process::id()))
+            }
         };
         Ok(Self { options, output, run_id, launcher, first_pid })
     }

@@ -33,14 +33,20 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// The tightest of a few readings, since any one of them can be preempted.
+    /// Reads one of the host's clocks.
+
     pub fn read(clock: ClockId) -> Self {
         if clock == ClockId::CLOCK_BOOTTIME {
             let steady = now();
             return Self { steady, other: steady, error: 0 };
         }
+        Self::with(|| read(clock))
+    }
+
+    /// The tightest of a few readings of any clock, since each can be preempted.
+    pub fn with(read: impl Fn() -> u64) -> Self {
         let once = || {
-            let (before, other, after) = (now(), read(clock), now());
+            let (before, other, after) = (now(), read(), now());
             Self { steady: before.midpoint(after), other, error: (after - before).div_ceil(2) }
         };
         (0..8).map(|_| once()).fold(once(), |best, next| if next.error < best.error { next } else { best })

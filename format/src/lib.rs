@@ -8,6 +8,7 @@ pub mod dataset;
 mod encode;
 pub mod files;
 pub mod handover;
+pub mod injection;
 pub mod journal;
 pub mod names;
 pub mod options;

@@ -13,17 +13,21 @@ use crate::pool::{MAX_BYTES, MIN_BYTES, OnFull};
 pub const RUN_VARIABLE: &str = "GPROFCOLLECT_RUN_ID";
 /// Set by `run`: where its processes hand their pools over.
 pub const LAUNCHER_VARIABLE: &str = "GPROFCOLLECT_LAUNCHER";
-/// ROCm 5 finds tools through this variable alone.
-pub const HSA_TOOLS_VARIABLE: &str = "HSA_TOOLS_LIB";
 
 /// What is recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each field is the table of that name")]
+#[allow(missing_docs, reason = "a field without a comment is the table of that name")]
 pub struct Trace {
     pub kernels: bool,
     pub copies: bool,
     pub ranges: bool,
     pub allocations: bool,
+    /// The API calls that submit or wait for GPU work.
+    pub launches: bool,
+    /// All calls of the runtime.
+    pub api: bool,
+    /// All calls of the driver.
+    pub driver: bool,
 }
 
 /// The settings, parsed.
@@ -36,6 +40,7 @@ pub struct Options {
     pub pool_dir: Option<PathBuf>,
     pub on_full: OnFull,
     pub quiet: bool,
+    pub cupti: Option<PathBuf>,
 }
 
 /// One option.
@@ -69,8 +74,8 @@ pub const TRACE: Setting = Setting {
     short: &[],
     variable: "GPROFCOLLECT_TRACE",
     value: Some("LIST"),
-    help: "What to record, of kernels, copies, ranges, allocations and all; +NAME adds to the default \
-           [default: kernels,copies,ranges]",
+    help: "What to record, of kernels, copies, ranges, launches, api, driver, allocations and all; \
+           +NAME adds to the default [default: kernels,copies,ranges]",
     apply: |options, value| set(&mut options.trace, parse_trace(&word(value))),
 };
 
@@ -84,8 +89,18 @@ pub const POOL_DIR: Setting = Setting {
     apply: |options, value| set(&mut options.pool_dir, Ok(Some(value.into()))),
 };
 
+/// Which libcupti to load.
+pub const CUPTI: Setting = Setting {
+    flag: "cupti",
+    short: &[],
+    variable: "GPROFCOLLECT_CUPTI",
+    value: Some("PATH"),
+    help: "The libcupti, or its directory, for a program that has loaded none [default: searched for]",
+    apply: |options, value| set(&mut options.cupti, existing(value).map(Some)),
+};
+
 /// Every option.
-pub const SETTINGS: [Setting; 6] = [
+pub const SETTINGS: [Setting; 7] = [
     OUTPUT,
     TRACE,
     Setting {
@@ -113,9 +128,18 @@ pub const SETTINGS: [Setting; 6] = [
         help: "Print no summary, unless records were lost",
         apply: |options, value| set(&mut options.quiet, parse_switch(&word(value))),
     },
+    CUPTI,
 ];
 
-const DEFAULT_TRACE: Trace = Trace { kernels: true, copies: true, ranges: true, allocations: false };
+const DEFAULT_TRACE: Trace = Trace {
+    kernels: true,
+    copies: true,
+    ranges: true,
+    allocations: false,
+    launches: false,
+    api: false,
+    driver: false,
+};
 
 impl Default for Options {
     fn default() -> Self {
@@ -127,6 +151,7 @@ impl Default for Options {
             pool_dir: None,
             on_full: pool.on_full,
             quiet: false,
+            cupti: None,
         }
     }
 }
@@ -171,6 +196,13 @@ impl Options {
         absolute(&self.output.clone().unwrap_or_else(default))
     }
 
+    /// The variables that name paths, made absolute for processes that start elsewhere.
+    pub fn paths(&self) -> impl Iterator<Item = (&'static str, OsString)> {
+        [(POOL_DIR.variable, &self.pool_dir), (CUPTI.variable, &self.cupti)]
+            .into_iter()
+            .filter_map(|(variable, path)| Some((variable, path.clone()?.into())))
+    }
+
     /// The directories to try for a pool, best first. NCCL and data loaders need `/dev/shm` too, so a pool
     /// takes at most an eighth of what is free there.
     pub fn pool_directories(&self) -> Vec<PathBuf> {
@@ -191,27 +223,15 @@ pub fn is_writable_directory(path: &Path) -> bool {
     path.is_dir() && access(path, AccessFlags::W_OK | AccessFlags::X_OK).is_ok()
 }
 
-/// `list` with `library` at its end, or `None` if it is there already.
-pub fn with_library(list: Option<OsString>, library: &Path, separator: char) -> Option<OsString> {
-    let mut list = list.unwrap_or_default();
-    let library = library.as_os_str();
-    if list
-        .as_encoded_bytes()
-        .split(|byte| b" :".contains(byte))
-        .any(|item| item == library.as_encoded_bytes())
-    {
-        return None;
-    }
-    if !list.is_empty() {
-        list.push(separator.to_string());
-    }
-    list.push(library);
-    Some(list)
-}
-
 fn absolute(path: &Path) -> Result<PathBuf, String> {
     std::path::absolute(path)
         .map_err(|error| format!("cannot resolve {}: {error}; give an absolute path", path.display()))
+}
+
+fn existing(value: &OsStr) -> Result<PathBuf, String> {
+    let path = absolute(Path::new(value))?;
+    path.metadata().map_err(|error| format!("{error}; name a file or directory that exists"))?;
+    Ok(path)
 }
 
 fn set<T>(field: &mut T, value: Result<T, String>) -> Result<(), String> {
@@ -224,7 +244,7 @@ fn word(value: &OsStr) -> String {
 
 fn parse_trace(list: &str) -> Result<Trace, String> {
     let items: Vec<&str> = list.split([',', ' ']).filter(|item| !item.is_empty()).collect();
-    let choices = "kernels, copies, ranges, allocations and all";
+    let choices = "kernels, copies, ranges, launches, api, driver, allocations and all";
     if items.is_empty() {
         return Err(format!("choose from {choices}"));
     }
@@ -235,7 +255,13 @@ fn parse_trace(list: &str) -> Result<Trace, String> {
             "copies" => trace.copies = true,
             "ranges" => trace.ranges = true,
             "allocations" => trace.allocations = true,
-            "all" => trace = Trace { allocations: true, ..DEFAULT_TRACE },
+            "launches" => trace.launches = true,
+            // Libraries launch through the driver, and those calls belong with the runtime's.
+            "api" => (trace.api, trace.launches) = (true, true),
+            "driver" => trace.driver = true,
+            "all" => {
+                trace = Trace { allocations: true, launches: true, api: true, driver: true, ..DEFAULT_TRACE }
+            }
             other => return Err(format!("cannot trace `{other}`; choose from {choices}")),
         }
     }
@@ -293,9 +319,9 @@ mod tests {
         assert_eq!(trace("ranges,+kernels"), Trace { ranges: true, kernels: true, ..Trace::default() });
         assert_eq!(
             trace("+allocations"),
-            Trace { kernels: true, copies: true, ranges: true, allocations: true }
+            Trace { kernels: true, copies: true, ranges: true, allocations: true, ..Trace::default() }
         );
-        assert_eq!(trace("all"), trace("+allocations"));
+        assert_eq!(trace("all"), trace("+allocations,api,driver"));
     }
 
     #[test]
@@ -313,14 +339,5 @@ mod tests {
         for (flag, value) in sizes.into_iter().chain(others) {
             assert!(read(flag, value).unwrap_err().starts_with(&format!("--{flag} {value}: ")), "{value}");
         }
-    }
-
-    #[test]
-    fn a_library_joins_a_list_once() {
-        let with = |list: &str| with_library(Some(list.into()), Path::new("/l.so"), ':');
-        assert_eq!(
-            [with(""), with("/a.so"), with("/a.so /l.so")],
-            [Some("/l.so".into()), Some("/a.so:/l.so".into()), None]
-        );
     }
 }

@@ -101,7 +101,13 @@ codes! {
     /// How far GPU work has come. The default marks an entry that is not yet known to be GPU work.
     Status(u64) { UNFINISHED = 1 "unfinished", OK = 2 "ok", UNTIMED = 3 "untimed", }
     /// Where memory is.
-    Memory(u32) { DEVICE = 1 "device", PINNED = 2 "pinned", PAGEABLE = 3 "pageable", }
+    Memory(u32) { DEVICE = 1 "device", PINNED = 2 "pinned", PAGEABLE = 3 "pageable", MANAGED = 4 "managed", ARRAY = 5 "array", }
+    /// Which way a copy goes.
+    Direction(u8) { H2D = 1 "h2d", D2H = 2 "d2h", D2D = 3 "d2d", P2P = 4 "p2p", H2H = 5 "h2h", FILL = 6 "fill", }
+    /// How on-chip memory is split between shared memory and the L1 cache.
+    CacheSplit(u8) { ANY = 1 "any", SHARED = 2 "shared", L1 = 3 "l1", EQUAL = 4 "equal", }
+    /// The API that a call belongs to.
+    Domain(u32) { CUDA = 1 "cuda", CUDA_DRIVER = 2 "cuda_driver", }
     /// How a marker was made.
     RangeKind(u32) { PUSH = 1 "push", START = 2 "start", MARK = 3 "mark", }
     /// What happened to memory.
@@ -115,6 +121,9 @@ codes! {
     /// How much a diagnostic matters.
     Severity(u64) { WARNING = 1 "warning", ERROR = 2 "error", }
 }
+
+/// Stands for an unknown number where 0 is a value.
+pub const UNKNOWN: u32 = u32::MAX;
 
 /// A GPU's `device_id` and `gpu` in one word. The default is no GPU.
 #[repr(transparent)]
@@ -139,8 +148,41 @@ impl Device {
 }
 
 parts! {
-    /// Who asked for something, and when. The text of GPU work is the name of that range.
-    Origin { time: u64, range_id: u64, thread_id: u64, }
+    /// Who asked for something, and when. The text of GPU work is the name of that range, after its
+    /// [`Details`] if `has_details` is 1.
+    Origin { time: u64, range_id: u64, thread_id: u32, has_details: u32, }
+
+    /// What a runtime knows of GPU work, and a queue does not. The name of the capture range follows it.
+    Details {
+        correlation_id: u64,
+        external_id: u64,
+        /// The stream's id plus 1, since some runtimes have a stream 0.
+        stream: u64,
+        graph_node_id: u64,
+        graph_id: u32,
+        /// The length of the capture range's name plus 1, or 0 without one.
+        capture: u32,
+        /// Of a copy, if its places do not tell.
+        direction: Direction,
+        /// 1 if the range's name is not known.
+        range_is_nameless: u8,
+        padding: [u8; 6],
+        attributes: Attributes,
+    }
+
+    /// How a CUDA kernel was launched. None of it is known if `context_id` is 0.
+    Attributes {
+        context_id: u32,
+        dynamic_shared_bytes: u32,
+        shared_carveout_bytes: u32,
+        /// `i16::MIN` if unknown.
+        priority: i16,
+        cluster: [u16; 3],
+        cache_requested: CacheSplit,
+        cache_executed: CacheSplit,
+        cooperative: u8,
+        serialized: u8,
+    }
 
     /// How GPU work ended. It is the first field of [`Kernel`] and of [`Transfer`].
     Outcome { status: Status, start: u64, end: u64, complete: u64, }
@@ -165,7 +207,7 @@ parts! {
     /// One side of a copy.
     Place { address: u64, device: Device, memory: Memory, padding: u32, }
 
-    /// What a kernel takes, however it is launched. `wave_size` is 0 where the registers are unknown.
+    /// What a kernel takes, however it is launched. Any of it can be [`UNKNOWN`].
     Resources {
         kernarg_bytes: u32,
         shared_bytes: u32,
@@ -201,6 +243,8 @@ records! {
         end: u64,
         kind: RangeKind,
         depth: u32,
+        /// The length of the domain's name, which comes first in the text.
+        domain_bytes: u64,
         /// The id that the vendor's own library gave it, for the collector to hand back.
         vendor_id: u64,
     }
@@ -213,14 +257,25 @@ records! {
         device: Device,
         /// All ones if unknown.
         flags: u64,
+        correlation_id: u64,
+        /// As in [`Details`].
+        stream: u64,
         operation: MemoryOperation,
         memory: Memory,
         segment: Segment,
         is_code: u32,
     }
 
-    /// A queue was created or destroyed.
-    Queue(4, "queues") { origin: Origin, queue_id: u64, device: Device, operation: QueueOperation, packets: u32, }
+    /// A queue or a stream was created or destroyed.
+    Queue(4, "queues") {
+        origin: Origin,
+        queue_id: u64,
+        /// As in [`Details`].
+        stream: u64,
+        device: Device,
+        operation: QueueOperation,
+        packets: u32,
+    }
 
     /// A definition: a module was loaded. The text is its URI.
     CodeObject(5, "code_objects") {
@@ -253,4 +308,83 @@ records! {
 
     /// A definition: a message, which is the text.
     Diagnostic(10, "diagnostics") { time: u64, severity: Severity, }
+
+    /// A call of a vendor's API, fetched as it begins and released as it returns. The text is its name.
+    Call(11, "api_calls") {
+        origin: Origin,
+        correlation_id: u64,
+        external_id: u64,
+        end: u64,
+        domain: Domain,
+        result: u32,
+    }
+
+    /// A thread was named. The text is the name.
+    ThreadName(12, "threads") { time: u64, thread_id: u64, }
+
+    /// Time that the vendor's software spent on itself. The text says on what.
+    Overhead(13, "overheads") { start: u64, end: u64, thread_id: u64, }
+
+    /// A definition: a GPU was found. The text is its UUID, architecture and model, with spaces between.
+    Gpu(14, "devices") {
+        device: Device,
+        parent: Device,
+        memory_bytes: u64,
+        memory_bytes_per_s: u64,
+        l2_bytes: u32,
+        clock_khz: u32,
+        compute_units: u32,
+        wave_size: u32,
+        waves_per_unit: u32,
+        blocks_per_unit: u32,
+        shared_bytes_per_unit: u32,
+        registers_per_unit: u32,
+    }
+
+    /// Stays in flight while a backend is attached. Unless both fields are 0 when the process ends, the
+    /// vendor's library still held records.
+    Held(15, "losses") {
+        /// Work was submitted since the last flush began.
+        submitted: u64,
+        /// A flush has not brought in all that came before it.
+        outstanding: u64,
+    }
+}
+
+impl Resources {
+    /// Nothing is known.
+    pub const UNKNOWN: Self = Self {
+        kernarg_bytes: UNKNOWN,
+        shared_bytes: UNKNOWN,
+        scratch_bytes: UNKNOWN,
+        registers: UNKNOWN,
+        accum_registers: UNKNOWN,
+        scalar_registers: UNKNOWN,
+        wave_size: UNKNOWN,
+        padding: 0,
+    };
+}
+
+impl Details {
+    /// Makes `text` the text of GPU work that has these details.
+    #[inline]
+    pub fn write_text(mut self, capture_range: Option<&[u8]>, range: &[u8], text: &mut Vec<u8>) {
+        self.capture = capture_range.map_or(0, |name| name.len() as u32 + 1);
+        text.clear();
+        text.extend_from_slice(bytemuck::bytes_of(&self));
+        text.extend_from_slice(capture_range.unwrap_or_default());
+        text.extend_from_slice(range);
+    }
+
+    /// Splits the text of GPU work into its details, its capture range and its range.
+    #[inline]
+    pub fn read_text<'a>(origin: &Origin, text: &'a [u8]) -> Option<(Self, Option<&'a [u8]>, &'a [u8])> {
+        if origin.has_details == 0 {
+            return Some((Self::default(), None, text));
+        }
+        let (details, names) = text.split_at_checked(size_of::<Self>())?;
+        let details: Self = bytemuck::pod_read_unaligned(details);
+        let (capture_range, range) = names.split_at_checked(details.capture.saturating_sub(1) as usize)?;
+        Some((details, (details.capture != 0).then_some(capture_range), range))
+    }
 }

@@ -113,6 +113,8 @@ pub fn markdown(columns: &[Column]) -> String {
 pub trait Row<'a>: Sized {
     /// That table.
     const TABLE: &'static Table;
+    /// Its place in [`TABLES`](crate::tables::TABLES).
+    const INDEX: usize;
 
     #[doc(hidden)]
     fn append_to(&self, columns: &mut [ColumnBuilder]);
@@ -155,6 +157,7 @@ macro_rules! tables {
 
             impl<'a> schema::Row<'a> for Row<'a> {
                 const TABLE: &'static Table = TABLE;
+                const INDEX: usize = super::Index::$table as usize;
 
                 #[inline(always)]
                 fn append_to(&self, columns: &mut [ColumnBuilder]) {
@@ -167,6 +170,9 @@ macro_rules! tables {
                 }
             }
         })*
+
+        #[allow(non_camel_case_types)]
+        enum Index { $($table),* }
 
         /// Every table.
         pub const TABLES: &[&$crate::schema::Table] = &[$($table::TABLE),*];

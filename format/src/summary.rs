@@ -52,7 +52,9 @@ pub struct Report {
     pub copies: u64,
     /// Rows of `ranges`.
     pub ranges: u64,
-    /// Rows of those three with status `unfinished`.
+    /// Rows of `api_calls`.
+    pub calls: u64,
+    /// Rows of those four with status `unfinished`.
     pub unfinished: u64,
     /// Rows with status `untimed`.
     pub untimed: u64,
@@ -76,6 +78,7 @@ impl Report {
         self.kernels += rest.kernels;
         self.copies += rest.copies;
         self.ranges += rest.ranges;
+        self.calls += rest.calls;
         self.unfinished += rest.unfinished;
         self.untimed += rest.untimed;
         rest.usage.into_iter().for_each(|(name, usage)| self.usage.entry(name).or_default().add(usage));
@@ -130,12 +133,12 @@ pub fn summary(dataset: &Path, run_id: i64, reports: &[Report], quiet: bool) -> 
 fn no_work(reports: &[Report]) -> Vec<String> {
     let reasons: &[&str] = if reports.iter().any(|report| report.attached) {
         &[
-            "no GPU work was seen. The HSA runtime started, but no kernel or copy that --trace selects was run.",
+            "no GPU work was seen. The GPU runtime started, but no kernel or copy that --trace selects was run.",
         ]
     } else {
         &[
-            "no GPU work was seen: no process started the HSA runtime with the collector attached. It may be that",
-            "- the program used no AMD GPU, or found none (CUDA is not traced);",
+            "no GPU work was seen: no process started HIP or CUDA with the collector attached. It may be that",
+            "- the program used no GPU, or found none (see `gprofcollect doctor`);",
             "- it cleared its environment, or did the work on another host or in a container;",
             "- it is static, setuid or 32-bit, or its runtime was refused with a message above;",
             "- rocprofiler-sdk, which PyTorch can bring in, kept HSA tools out. To trace it in",
@@ -157,6 +160,9 @@ fn per_process(reports: &[Report]) -> Vec<String> {
             counted(report.copies, "copy", "copies"),
             counted(report.ranges, "range", "ranges"),
         );
+        if report.calls > 0 {
+            write!(line, ", {}", counted(report.calls, "API call", "API calls")).ok();
+        }
         for (count, status) in [(report.unfinished, "unfinished"), (report.untimed, "untimed")] {
             if count > 0 {
                 write!(line, "; {count} {status}").ok();

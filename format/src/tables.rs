@@ -7,7 +7,7 @@ use crate::schema::{COMMON, markdown, tables};
 tables! {
     /// One row per dispatch, those of graphs and the runtime's own included.
     kernels {
-        /// The GPU's index as `amd-smi` shows it, in order of PCI address, whatever `*_VISIBLE_DEVICES` says.
+        /// The GPU's index as `amd-smi` or `nvidia-smi` shows it, in order of PCI address, whatever `*_VISIBLE_DEVICES` says.
         gpu: Int,
         /// A stable id of the device or partition.
         device_id: Int,
@@ -21,23 +21,24 @@ tables! {
         start_ns: Delta,
         /// How long it ran.
         duration_ns: Delta,
-        /// When the launching thread took its place in the queue.
+        /// When the launching thread took its place in the queue, or on CUDA, made the call.
         submit_ns: Delta,
         /// When the collector saw that it had ended. It looks every millisecond, and less often after a pause.
+        /// Null on CUDA.
         complete_ns: Delta,
         /// `ok`; `untimed`, if it has no GPU times; or `unfinished`, if it was never seen to end.
         status: Category,
         /// The runtime's stream. Null on the HSA backend, where streams share queues.
         stream_id: Int,
-        /// Joins `queues`.
+        /// Joins `queues`. Null on CUDA.
         queue_id: Int,
-        /// The packet's index in the program's queue.
+        /// The packet's index in the program's queue. Null on CUDA.
         queue_index: Delta,
         /// The launching thread's Linux id.
         thread_id: Int,
-        /// The API call that caused it. Null on the HSA backend.
+        /// The API call that caused it. Joins `api_calls`. Null on the HSA backend.
         correlation_id: Delta,
-        /// An id that the program supplied. Null on the HSA backend.
+        /// An id that the program supplied.
         external_id: Delta,
         /// The innermost pushed range that was open on the launching thread. Joins `ranges`.
         range_id: Delta,
@@ -77,10 +78,30 @@ tables! {
         wave_size: Int,
         /// The completion signal that the program gave the packet, if any.
         signal_handle: Int,
-        /// Whether the collector made it run alone.
+        /// Whether a profiler made it run alone.
         serialized: Bool,
         /// Whether it is one of the runtime's own kernels (`__amd_rocclr_*`).
         internal: Bool,
+        /// CUPTI's id of the context. This column and those below are null on AMD.
+        context_id: Int,
+        /// The part of `shared_bytes` that the launch asked for.
+        dynamic_shared_bytes: Int,
+        /// The shared memory that each multiprocessor was configured with.
+        shared_carveout_bytes: Int,
+        /// The cluster in blocks. Null if it was launched without clusters.
+        cluster_x: Int,
+        /// As `cluster_x`.
+        cluster_y: Int,
+        /// As `cluster_x`.
+        cluster_z: Int,
+        /// Whether it was a cooperative launch.
+        cooperative: Bool,
+        /// Its launch priority, from CUPTI 13.1 on.
+        priority: Int,
+        /// What it preferred of on-chip memory: `any`, `shared`, `l1` or `equal`.
+        cache_requested: Category,
+        /// What it got.
+        cache_executed: Category,
     }
 
     /// One row per copy or fill. The runtime may split one call of the program into several. Those that
@@ -101,9 +122,9 @@ tables! {
         src_gpu: Int,
         /// That GPU's stable id.
         src_device_id: Int,
-        /// The source as the GPU addresses it, which may be a staging buffer of the runtime's.
+        /// The source as the GPU addresses it, which may be a staging buffer of the runtime's. Null on CUDA.
         src_address: Int,
-        /// `device`, `pinned`, or `pageable` (which the runtime may have locked for the copy).
+        /// `device`, `pinned`, `pageable` (which the runtime may have locked for the copy), `managed` or `array`.
         src_memory: Category,
         /// As `src_gpu`.
         dst_gpu: Int,
@@ -137,21 +158,51 @@ tables! {
         range_id: Delta,
         /// As in `kernels`.
         range: Category,
+        /// As in `kernels`.
+        graph_id: Int,
+        /// As in `kernels`.
+        graph_node_id: Delta,
+        /// As in `kernels`.
+        capture_range: Category,
     }
 
-    /// One row per roctx range or mark.
+    /// One row per call of a vendor's API, with `--trace +launches`, `+api` or `+driver`.
+    api_calls {
+        /// `cuda` or `cuda_driver`.
+        domain: Category,
+        /// The function, without a suffix for its version or for per-thread streams.
+        name: Category,
+        /// When it began.
+        start_ns: Delta,
+        /// How long it took. Null if it never returned.
+        duration_ns: Delta,
+        /// `ok`, or `unfinished` if it never returned.
+        status: Category,
+        /// The calling thread.
+        thread_id: Int,
+        /// Joins `kernels` and `copies`. A CUDA driver call inside a runtime call has the id of that.
+        correlation_id: Delta,
+        /// As in `kernels`.
+        external_id: Delta,
+        /// As in `kernels`.
+        range_id: Delta,
+        /// The status code that it returned. Null if it returns something else.
+        result: Int,
+    }
+
+    /// One row per NVTX or roctx range or mark.
     ranges {
         /// Counts the process's ranges and marks, from 1.
         range_id: Delta,
         /// The innermost pushed range that was open on the thread when this one began.
         parent_id: Delta,
-        /// How many pushed ranges were open then.
+        /// How many pushed ranges were open then, in all domains.
         depth: Int,
         /// `push` (push and pop), `start` (start and stop) or `mark`.
         kind: Category,
         /// The program's text. Past 64 KiB it is cut and ends in `…`; bytes that are not UTF-8 become U+FFFD.
         name: Category,
-        /// The marker domain. roctx has none.
+        /// The NVTX domain. Null for the default one, and for roctx.
         domain: Category,
         /// When it began.
         start_ns: Delta,
@@ -176,7 +227,7 @@ tables! {
         address: Delta,
         /// The size.
         bytes: Int,
-        /// `device`, `pinned` or `pageable`.
+        /// As `src_memory` in `copies`.
         memory: Category,
         /// The HSA segment, on `allocate`.
         segment: Category,
@@ -190,15 +241,19 @@ tables! {
         thread_id: Int,
         /// As in `kernels`.
         range_id: Delta,
+        /// As in `kernels`.
+        correlation_id: Delta,
+        /// The stream of a stream-ordered allocation or free.
+        stream_id: Int,
     }
 
-    /// One row per queue created or destroyed.
+    /// One row per HSA queue or CUDA stream created or destroyed.
     queues {
         /// As in `kernels`.
         gpu: Int,
         /// As in `kernels`.
         device_id: Int,
-        /// Counts the process's queues, from 1.
+        /// Counts the process's queues, from 1. Null for a stream.
         queue_id: Delta,
         /// `create` or `destroy`.
         operation: Category,
@@ -208,9 +263,71 @@ tables! {
         packets: Int,
         /// The calling thread.
         thread_id: Int,
+        /// The stream. Null for a queue.
+        stream_id: Int,
     }
 
-    /// One row per kernel and load: a kernel on four GPUs has four.
+    /// One row each time that the program names a thread through NVTX.
+    threads {
+        /// The id that the program gave, which should be the thread's Linux id.
+        thread_id: Int,
+        /// The name.
+        name: Text,
+        /// When it was given.
+        time_ns: Delta,
+    }
+
+    /// One row per period that the CUDA driver or CUPTI spent on itself. These explain stalls.
+    overheads {
+        /// `compiler`, `module_load`, `function_load`, `command_buffer_full`, `unified_memory_setup`,
+        /// `instrumentation`, `resource`, `buffer_request`, `buffer_flush` or `other`.
+        kind: Category,
+        /// When it began.
+        start_ns: Delta,
+        /// How long it took.
+        duration_ns: Delta,
+        /// The thread that was held up.
+        thread_id: Int,
+    }
+
+    /// One row per process and CUDA device that it can see.
+    devices {
+        /// As in `kernels`.
+        gpu: Int,
+        /// As in `kernels`.
+        device_id: Int,
+        /// The `device_id` of the card, for a MIG instance.
+        parent_id: Int,
+        /// As `nvidia-smi -L` shows it.
+        uuid: Text,
+        /// The product's name.
+        model: Text,
+        /// Such as `sm_90`.
+        architecture: Text,
+        /// Its memory.
+        memory_bytes: Int,
+        /// That memory's bandwidth.
+        memory_bytes_per_s: Int,
+        /// Its L2 cache.
+        l2_bytes: Int,
+        /// Its core clock.
+        clock_khz: Int,
+        /// Its multiprocessors.
+        compute_units: Int,
+        /// Work-items per wave.
+        wave_size: Int,
+        /// The waves that a multiprocessor can hold.
+        waves_per_unit: Int,
+        /// The blocks that it can hold.
+        blocks_per_unit: Int,
+        /// Its shared memory.
+        shared_bytes_per_unit: Int,
+        /// Its registers.
+        registers_per_unit: Int,
+    }
+
+    /// One row per kernel and load: a kernel on four GPUs has four. On CUDA, only kernels that ran have rows,
+    /// and there are no addresses, code objects or times.
     kernel_symbols {
         /// As in `kernels`.
         gpu: Int,
@@ -298,7 +415,7 @@ tables! {
         complete: Bool,
         /// `epoch`: times are nanoseconds since the Unix epoch.
         time_base: Category,
-        /// The interface that recorded GPU work: `hsa`. Null if none attached.
+        /// The interface that recorded GPU work: `hsa` or `cupti`. Null if none attached.
         backend: Category,
         /// The vendor's libraries and their versions.
         libraries: Text,
@@ -319,11 +436,13 @@ tables! {
 
     /// One row per cause of loss and period. Empty if nothing was lost.
     losses {
-        /// The table that lacks rows.
+        /// The table that lacks rows. Where a vendor does not say what it lost, that is put down to `kernels`.
         table_name: Category,
         /// `pool_full`; `pool_damaged`; `interrupted`, if the process ended while making the record;
         /// `unsubmitted`, if it ended with packets waiting for room in a queue; `unsupported`, if the backend
-        /// could not follow the work; `write_failed`; or `internal_error`.
+        /// could not follow the work; `vendor_dropped`, if the vendor's library had no buffer for it; `unreadable`,
+        /// if such a buffer was cut off or held an unknown kind; `taken_over`, if another tool took the records;
+        /// `unflushed`, if the process ended while CUPTI held some; `vendor_error`; `write_failed`; or `internal_error`.
         cause: Category,
         /// How many. Null if that cannot be known.
         lost: Int,

@@ -10,7 +10,7 @@ use gprofcollect_format::journal::Journal;
 use gprofcollect_format::pool::{Config, Drainer, Entry, Pool};
 use gprofcollect_format::process::Process;
 use gprofcollect_format::records::{
-    CodeObject, Dispatch, Kernel, Origin, Outcome, Part, Record, Status, Symbol, Unload,
+    CodeObject, Dispatch, Kernel, Origin, Outcome, Part, Record, Resources, Status, Symbol, Unload,
 };
 use gprofcollect_format::schema::{Row, Table, cell};
 use gprofcollect_format::tables::{code_objects, kernel_symbols, kernels, losses, processes};
@@ -40,7 +40,10 @@ impl Bench {
         let bench =
             Self { pool: Pool::open(&directory.path().join("pool"), &config).unwrap(), directory, dataset };
         bench.define(CodeObject { code_object_id: 1, time: 10, ..CodeObject::default() }, "file:///app");
-        bench.define(Symbol { kernel_id: 1, code_object_id: 1, ..Symbol::default() }, "_Z5scalePff");
+        bench.define(
+            Symbol { kernel_id: 1, code_object_id: 1, resources: Resources::UNKNOWN, ..Symbol::default() },
+            "_Z5scalePff",
+        );
         bench
     }
 
@@ -58,7 +61,11 @@ impl Bench {
             block: [256, 2, 1],
             ..Dispatch::default()
         };
-        let kernel = Kernel { outcome, origin: Origin { time: 50, range_id: 3, thread_id: 9 }, dispatch };
+        let kernel = Kernel {
+            outcome,
+            origin: Origin { time: 50, range_id: 3, thread_id: 9, has_details: 0 },
+            dispatch,
+        };
         self.pool.producer().fetch(Kernel::KIND, kernel.words(), b"st\xffep").ok()
     }
 

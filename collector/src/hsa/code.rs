@@ -106,7 +106,7 @@ impl Backend {
                 kernarg_bytes: kernel.kernarg_bytes,
                 shared_bytes: kernel.shared_bytes,
                 scratch_bytes: kernel.scratch_bytes,
-                ..registers.unwrap_or_default()
+                ..registers.unwrap_or(Resources::UNKNOWN)
             },
         };
         let kernel_id = self.session.define(record, name) as u32;

@@ -6,7 +6,7 @@ const RSRC3: usize = 44;
 const RSRC1: usize = 48;
 const PROPERTIES: usize = 56;
 
-/// `None` for an architecture whose rules are not known. The sizes in bytes are left 0.
+/// `None` for an architecture whose rules are not known. The sizes in bytes are left unknown.
 pub fn decode(architecture: &str, descriptor: &[u8; 64]) -> Option<Resources> {
     let bits = |offset: usize, shift: u32, width: u32| {
         u32::from(u16::from_le_bytes([descriptor[offset], descriptor[offset + 1]])) >> shift
@@ -31,7 +31,7 @@ pub fn decode(architecture: &str, descriptor: &[u8; 64]) -> Option<Resources> {
             b"1250" => (16 * vector_units, 0, 128, 32),
             _ => return None,
         };
-    Some(Resources { registers, accum_registers, scalar_registers, wave_size, ..Resources::default() })
+    Some(Resources { registers, accum_registers, scalar_registers, wave_size, ..Resources::UNKNOWN })
 }
 
 #[cfg(test)]

@@ -35,7 +35,7 @@ use self::queues::Queues;
 use self::runtime::Runtime;
 use self::topology::Agents;
 use self::watch::Watches;
-use crate::guard::guarded;
+use crate::guard::{guarded, locked};
 use crate::host;
 use crate::latest::Latest;
 use crate::session::Session;
@@ -116,7 +116,6 @@ impl Backend {
 
     fn introduce(&self) {
         let libraries = host::libraries(&["libhsa-runtime64", "libamdhip64"]).into_iter().map(|path| {
-            let path = std::path::PathBuf::from(&*path.to_string_lossy());
             // The file behind the links has the full version in its name.
             fs::canonicalize(&path).unwrap_or(path).file_name().unwrap_or_default().display().to_string()
         });
@@ -178,9 +177,4 @@ impl Backend {
     fn record<T>(&self, body: impl FnOnce() -> T) -> Option<T> {
         if self.session.is_recording() && !self.finished.load(Relaxed) { guarded(body) } else { None }
     }
-}
-
-/// A panic has stopped tracing already, so a poisoned lock needs no second one.
-fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use arrow_array::RecordBatch;
 
+use super::rows::{known, measured};
 use crate::encode::Builder;
 use crate::names::{demangle, is_internal, short_name};
 use crate::process::Process;
@@ -20,6 +21,14 @@ pub struct Kernel {
     pub internal: bool,
     pub usage: Usage,
     mangled_name: String,
+}
+
+impl Kernel {
+    /// `None` if the vendor gave none.
+    #[inline]
+    pub fn name(&self) -> Option<&str> {
+        Some(self.name.as_str()).filter(|name| !name.is_empty())
+    }
 }
 
 struct Module {
@@ -83,23 +92,23 @@ impl Definitions {
 
     pub fn define(&mut self, record: &Symbol, mangled_name: &str) {
         let resources = &record.resources;
-        let decoded = |count: u32| (resources.wave_size != 0).then_some(count.into());
+        let name = Some(mangled_name).filter(|name| !name.is_empty());
         self.new_kernels.push(record.kernel_id as i64);
         self.keep_kernel(kernel_symbols::Row {
             gpu: record.device.gpu(),
             device_id: record.device.id(),
             kernel_id: Some(record.kernel_id as i64),
-            code_object_id: Some(record.code_object_id as i64).filter(|&id| id != 0),
-            mangled_name: Some(mangled_name),
-            name: Some(&demangle(mangled_name)),
-            address: Some(record.address as i64),
-            kernarg_bytes: Some(resources.kernarg_bytes.into()),
-            shared_bytes: Some(resources.shared_bytes.into()),
-            scratch_bytes: Some(resources.scratch_bytes.into()),
-            registers: decoded(resources.registers),
-            accum_registers: decoded(resources.accum_registers),
-            scalar_registers: decoded(resources.scalar_registers),
-            wave_size: decoded(resources.wave_size),
+            code_object_id: known(record.code_object_id),
+            mangled_name: name,
+            name: name.map(demangle).as_deref(),
+            address: known(record.address),
+            kernarg_bytes: measured(resources.kernarg_bytes),
+            shared_bytes: measured(resources.shared_bytes),
+            scratch_bytes: measured(resources.scratch_bytes),
+            registers: measured(resources.registers),
+            accum_registers: measured(resources.accum_registers),
+            scalar_registers: measured(resources.scalar_registers),
+            wave_size: measured(resources.wave_size),
             ..Default::default()
         });
     }
@@ -158,9 +167,9 @@ impl Definitions {
         for kernel in kernels.iter().filter_map(|id| self.kernels.get(id)) {
             let module = kernel.row.code_object_id.and_then(|id| self.modules.get(&id));
             kernel_rows.push(&kernel_symbols::Row {
-                mangled_name: Some(&kernel.mangled_name),
-                name: Some(&kernel.name),
-                short_name: Some(&short_name(&kernel.name)),
+                mangled_name: kernel.name().map(|_| kernel.mangled_name.as_str()),
+                name: kernel.name(),
+                short_name: kernel.name().map(short_name).as_deref(),
                 load_ns: module.and_then(|module| module.row.load_ns),
                 unload_ns: module.and_then(|module| module.row.unload_ns),
                 ..kernel.row

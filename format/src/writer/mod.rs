@@ -8,8 +8,8 @@ mod definitions;
 mod disk;
 mod join;
 mod ledger;
-
 mod orphans;
+mod rows;
 mod status;
 mod store;
 
@@ -182,7 +182,12 @@ impl Writer {
         let published = self.store.wait();
         self.note(published);
         for kernel in self.join.definitions.kernels().filter(|kernel| kernel.usage.calls > 0) {
-            self.join.report.usage.entry(kernel.name.clone()).or_default().add(kernel.usage);
+            self.join
+                .report
+                .usage
+                .entry(kernel.name().unwrap_or("(no name)").into())
+                .or_default()
+                .add(kernel.usage);
         }
     }
 

@@ -48,6 +48,7 @@ fn note(
     local::record(backend.session, |id, origin| records::Queue {
         origin,
         queue_id: queue_id.unwrap_or(id),
+        stream: 0,
         device,
         operation,
         packets,

@@ -1,0 +1,73 @@
+//! Checks that the committed bindings are what bindgen makes of the pinned headers.
+
+use std::io::Write;
+use std::path::Path;
+use std::{env, fs, io};
+
+const INPUT: &str = "
+#define NVTX_NO_IMPL
+#include <cupti.h>
+#include <nvtx3/nvToolsExt.h>
+";
+
+/// Whatever these refer to comes along.
+const TYPES: &[&str] = &[
+    "CUpti_Activity(Kernel8|Memcpy5|MemcpyPtoP4|Memset4|Memory3|Device4|Overhead)",
+    "CUpti_Activity(MemcpyKind|LaunchType|ThreadIdType|Flag)",
+    "CUpti_(Callback|Resource|Graph|State)Data",
+    "CUpti_(CallbackFunc|CallbackIdResource|CallbackIdState|SubscriberHandle|SubscriberParams)",
+    "CUpti_BuffersCallback(Request|Complete)Func",
+    "Nvtx(GetExportTableFunc_t|ExportTableID|ExportTableCallbacks|CallbackIdCore|CallbackIdCore2)",
+    "nvtx(EventAttributes|MessageType)_t",
+];
+
+const CONSTANTS: &[&str] = &["CUPTI_OLD_SUBSCRIBER_NAME_MIN_LEN"];
+
+/// Only pointed to.
+const OPAQUE: &str = "CUaccessPolicyWindow_st";
+
+fn generate(include: &Path) -> String {
+    bindgen::builder()
+        .header_contents("input.h", INPUT)
+        .clang_arg(format!("-I{}", include.display()))
+        .allowlist_type(TYPES.join("|"))
+        .allowlist_var(CONSTANTS.join("|"))
+        .opaque_type(OPAQUE)
+        .with_codegen_config(bindgen::CodegenConfig::TYPES | bindgen::CodegenConfig::VARS)
+        .prepend_enum_name(false)
+        .derive_default(true)
+        .generate_comments(false)
+        .layout_tests(false)
+        .use_core()
+        .rust_target(bindgen::RustTarget::stable(85, 0).expect("a known Rust version"))
+        .rust_edition(bindgen::RustEdition::Edition2024)
+        .formatter(bindgen::Formatter::Prettyplease)
+        .generate()
+        .expect("bindgen reads the headers")
+        .to_string()
+}
+
+#[test]
+fn committed_bindings_match_the_pinned_headers() {
+    let crate_dir = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let include = crate_dir.join("../../target/rig/cuda/13.0/nvidia/cu13/include");
+    let regenerate = env::var_os("CUPTI_SYS_REGENERATE").is_some();
+
+    if !include.join("cupti.h").exists() {
+        let reason = format!("no CUDA 13.0 headers in {}: run scripts/setup", include.display());
+        assert!(!regenerate && !env::var("CI").is_ok_and(|ci| ci == "true"), "{reason}");
+        // The harness would swallow eprintln.
+        writeln!(io::stderr(), "skipped: {reason}").unwrap();
+        return;
+    }
+
+    let path = crate_dir.join("src/bindings.rs");
+    let fresh = generate(&include);
+    if regenerate {
+        fs::write(&path, &fresh).unwrap();
+    }
+    assert!(
+        fs::read_to_string(&path).unwrap() == fresh,
+        "src/bindings.rs is out of date: run CUPTI_SYS_REGENERATE=1 cargo test -p cupti-sys"
+    );
+}

@@ -1,0 +1,131 @@
+//! What happens on the program's thread as it enters and leaves a function of CUDA.
+
+use std::cell::Cell;
+
+use gprofcollect_format::records::{Domain, QueueOperation};
+
+use super::Backend;
+use super::functions::{Function, Role};
+use super::launches::{Launch, Name};
+use crate::guard::locked;
+use crate::{api, local};
+
+struct Thread {
+    /// The correlation id of its latest runtime call, which the driver calls inside that share.
+    outer: Cell<u64>,
+    /// That of the latest call whose launch was noted.
+    noted: Cell<u64>,
+    /// The latest range whose name was stored, and where.
+    named: Cell<(u64, Name)>,
+    /// The buffers' count of events when the launch that is under way began. `None` if it makes no record.
+    events: Cell<Option<u32>>,
+    /// How deep it is in calls that copy graph nodes.
+    instantiating: Cell<u32>,
+}
+
+thread_local! {
+    static THREAD: Thread = const {
+        Thread {
+            outer: Cell::new(0),
+            noted: Cell::new(0),
+            named: Cell::new((0, Name::EMPTY)),
+            events: Cell::new(None),
+            instantiating: Cell::new(0),
+        }
+    };
+}
+
+impl Backend {
+    /// Returns a word for [`leaving`](Self::leaving).
+    #[inline]
+    pub fn entering(&self, function: &Function, correlation: u32) -> u64 {
+        let correlation_id = self.launches.widen_current(correlation);
+        THREAD.with(|thread| {
+            let nested = function.domain == Domain::CUDA_DRIVER && thread.outer.get() == correlation_id;
+            if function.domain == Domain::CUDA {
+                thread.outer.set(correlation_id);
+            }
+            self.flush_if_due(function.role);
+            if function.role == Role::Instantiate {
+                thread.instantiating.set(thread.instantiating.get() + 1);
+            }
+            if function.role == Role::Launch && function.causes_rows {
+                thread.events.set(Some(self.buffers.events()));
+            }
+            let notes = function.causes_rows && thread.noted.replace(correlation_id) != correlation_id;
+            let records = if nested { function.recorded_when_nested } else { function.recorded };
+            if !notes && !records {
+                return 0;
+            }
+            let (launch, handle) = local::with(self.session, |local| {
+                let origin = local.origin();
+                let launch = notes.then(|| {
+                    let name =
+                        self.launches.name(&thread.named, origin.range_id, local.range().unwrap_or_default());
+                    Launch { correlation_id, origin, name }
+                });
+                let call =
+                    api::Begun { domain: function.domain, name: function.name, origin, correlation_id };
+                (launch, if records { api::begin(self.session, local, call) } else { 0 })
+            });
+            launch.into_iter().for_each(|launch| self.note(launch));
+            handle
+        })
+    }
+
+    #[inline]
+    fn note(&self, launch: Launch) {
+        if let Err(launch) = self.launches.queue.push(launch) {
+            // Nobody has emptied the queue for a long time. This thread does, but waits for no other.
+            self.intake.try_lock().map(|mut intake| intake.absorb(&self.launches)).ok();
+            self.launches.push_or_count(launch);
+        }
+    }
+
+    /// The first call of a program begins before there is a subscriber, so `word` may be anything.
+    #[inline]
+    pub fn leaving(&self, function: &Function, correlation: u32, word: u64, result: Option<u32>) {
+        if function.recorded {
+            api::end(self.session, word, self.launches.widen_current(correlation), result);
+        }
+        match function.role {
+            Role::Launch => {
+                let events = THREAD.with(|thread| thread.events.take()).filter(|_| result == Some(0));
+                events.into_iter().for_each(|events| self.buffers.launched_since(events));
+            }
+            Role::Instantiate => {
+                THREAD.with(|thread| thread.instantiating.set(thread.instantiating.get().saturating_sub(1)))
+            }
+            Role::CreateContext => self.flush_if_due(function.role),
+            _ => {}
+        }
+        if function.causes_rows && result == Some(0) {
+            self.flusher.submitted();
+        }
+    }
+
+    /// A node was captured or added. Those that instantiation makes get their ranges from their originals.
+    pub fn node_created(&self, node_id: impl FnOnce() -> Option<u64>) {
+        let instantiating = THREAD.with(|thread| {
+            thread.events.set(None);
+            thread.instantiating.get() > 0
+        });
+        if !instantiating
+            && let Some(range) = local::with(self.session, |local| local.range().map(<[u8]>::to_vec))
+            && let Some(node_id) = node_id()
+        {
+            locked(&self.intake).graphs.captured(node_id, &range);
+        }
+    }
+
+    pub fn node_cloned(&self, original: Option<u64>, clone: Option<u64>) {
+        if let Some((original, clone)) = original.zip(clone) {
+            locked(&self.intake).graphs.cloned(original, clone);
+        }
+    }
+
+    pub fn stream_changed(&self, operation: QueueOperation, [stream, device]: [Option<u32>; 2]) {
+        let origin = local::with(self.session, |local| local.origin());
+        locked(&self.intake).stream(operation, origin, stream, device);
+    }
+}

@@ -1,0 +1,144 @@
+//! What the CUDA driver, CUPTI and `exit` call.
+#![allow(unsafe_code, non_snake_case)]
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+
+use cupti_sys::*;
+use gprofcollect_format::records::{QueueOperation, Severity};
+use nix::errno::Errno;
+
+use super::activity::Records;
+use super::buffers::{BUFFER_BYTES, SLACK_BYTES};
+use super::{BACKEND, Backend, attach, recording};
+use crate::guard::guarded;
+use crate::{host, session};
+
+/// The driver loads the library that `CUDA_INJECTION64_PATH` names, and calls this.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjection() -> c_int {
+    /// A child that was forked before CUDA started gets a call of its own.
+    static TRIED_IN: AtomicU32 = AtomicU32::new(0);
+    if TRIED_IN.swap(std::process::id(), SeqCst) != std::process::id() {
+        guarded(|| {
+            let session = session::begun()?;
+            let refusal = host::unobtrusively(|| attach(session)).err()?;
+            session.diagnose(Severity::ERROR, &format!("CUDA work is not traced: {refusal}"));
+            Some(())
+        });
+    }
+    1
+}
+
+/// Registered while CUDA is up, the handler runs before CUDA's own.
+pub fn flush_at_exit() {
+    extern "C" fn exiting() {
+        // A child of `vfork` or `clone` has run no fork handler.
+        guarded(|| {
+            recording().filter(|backend| backend.session.pid == std::process::id()).map(Backend::finish)
+        });
+    }
+    // SAFETY: the handler is in a library that stays loaded.
+    unsafe { libc::atexit(exiting) };
+}
+
+pub unsafe extern "C" fn callback(
+    _: *mut c_void,
+    domain: CUpti_CallbackDomain,
+    id: u32,
+    data: *const c_void,
+) {
+    let Some(backend) = recording().filter(|_| !data.is_null()) else { return };
+    let errno = Errno::last_raw();
+    // SAFETY: the domain says what CUPTI has passed, and that is valid during the callback.
+    guarded(|| unsafe {
+        match domain {
+            CUPTI_CB_DOMAIN_DRIVER_API | CUPTI_CB_DOMAIN_RUNTIME_API => {
+                api(backend, domain, id, &*data.cast())
+            }
+            CUPTI_CB_DOMAIN_RESOURCE => resource(backend, id, &*data.cast()),
+            CUPTI_CB_DOMAIN_STATE => {
+                let news = (*data.cast::<CUpti_StateData>()).__bindgen_anon_1.notification;
+                backend.notified(id, news.result, host::text(news.message));
+            }
+            _ => {}
+        }
+    });
+    Errno::set_raw(errno);
+}
+
+/// # Safety
+/// `data` is that of a callback that is running.
+#[inline]
+unsafe fn api(backend: &Backend, domain: CUpti_CallbackDomain, id: u32, data: &CUpti_CallbackData) {
+    let Some(function) = backend.functions.get(domain, id) else { return };
+    // SAFETY: CUPTI keeps this word for us from a call's entry to its exit.
+    let kept = unsafe { data.correlationData.as_mut() };
+    if data.callbackSite == CUPTI_API_ENTER {
+        let word = backend.entering(function, data.correlationId);
+        kept.into_iter().for_each(|kept| *kept = word);
+    } else {
+        // SAFETY: at its exit, a function that returns a status has that there.
+        let result =
+            function.returns_status.then(|| unsafe { data.functionReturnValue.cast::<u32>().as_ref() });
+        backend.leaving(
+            function,
+            data.correlationId,
+            kept.map_or(0, |kept| *kept),
+            result.flatten().copied(),
+        );
+    }
+}
+
+/// # Safety
+/// `data` is that of a callback that is running.
+unsafe fn resource(backend: &Backend, id: u32, data: &CUpti_ResourceData) {
+    // SAFETY: the id says which members are set.
+    unsafe {
+        let stream = || backend.cupti.stream_ids(data.context, data.resourceHandle.stream);
+        let graph = || data.resourceDescriptor.cast::<CUpti_GraphData>().as_ref();
+        let node = || backend.cupti.node_id(graph()?.node);
+        match id {
+            CUPTI_CBID_RESOURCE_CONTEXT_CREATED => backend.flusher.context_created(),
+            CUPTI_CBID_RESOURCE_STREAM_CREATED => backend.stream_changed(QueueOperation::CREATE, stream()),
+            CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING => {
+                backend.stream_changed(QueueOperation::DESTROY, stream())
+            }
+            CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED => backend.node_created(node),
+            CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED => {
+                backend
+                    .node_cloned(graph().and_then(|graph| backend.cupti.node_id(graph.originalNode)), node());
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Served even when tracing has stopped, since CUPTI goes on asking.
+pub unsafe extern "C" fn request_buffer(buffer: *mut *mut u8, bytes: *mut usize, max_records: *mut usize) {
+    let lent = guarded(|| BACKEND.get()?.lend()).flatten();
+    // SAFETY: CUPTI passes places for the answers. No limit on the records is 0.
+    unsafe {
+        (*buffer, *bytes, *max_records) =
+            (lent.unwrap_or(ptr::null_mut()), lent.map_or(0, |_| BUFFER_BYTES), 0)
+    };
+}
+
+pub unsafe extern "C" fn complete_buffer(_: CUcontext, _: u32, buffer: *mut u8, bytes: usize, valid: usize) {
+    let Some(backend) = BACKEND.get().filter(|_| !buffer.is_null()) else { return };
+    guarded(|| {
+        // A tool that registered before us may have lent it. Its records are as good, but it is not ours to keep.
+        let ours = backend.buffers.returning(buffer);
+        let (bytes, slack) = if ours { (bytes.min(BUFFER_BYTES), SLACK_BYTES) } else { (bytes, 0) };
+        if backend.session.is_recording() {
+            if !ours {
+                backend.warn_once("another tool was using CUPTI's buffers, and no longer gets its records; use one at a time");
+            }
+            // SAFETY: CUPTI has finished with the buffer, and it is not lent again before the line below.
+            backend.take_in(unsafe { Records::new(&backend.cupti, buffer, valid.min(bytes), slack) });
+        }
+    });
+    guarded(|| backend.buffers.recycle(buffer));
+}

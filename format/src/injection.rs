@@ -1,0 +1,73 @@
+//! The variables through which the loader and the vendors' runtimes find the preload library.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+
+/// The loader's list.
+pub const PRELOAD: &str = "LD_PRELOAD";
+/// ROCm 5 finds tools through this list alone.
+pub const HSA_TOOLS: &str = "HSA_TOOLS_LIB";
+/// Each of these names a single tool. With each is what goes untraced if that is another.
+pub const SINGLE: [(&str, &str); 2] =
+    [("CUDA_INJECTION64_PATH", "CUDA work is"), ("NVTX_INJECTION64_PATH", "NVTX ranges are")];
+
+/// The other tool that a variable of [`SINGLE`] names. `none` is a common way to name no tool.
+pub fn holder(variable: &str) -> Option<OsString> {
+    let is_ours =
+        |value: &OsString| Path::new(value).file_name().is_some_and(|name| name == "libgprofcollect.so");
+    env::var_os(variable)
+        .filter(|value| !value.is_empty() && !value.eq_ignore_ascii_case("none") && !is_ours(value))
+}
+
+/// A message for each variable that another tool holds.
+pub fn conflicts() -> impl Iterator<Item = String> {
+    SINGLE.into_iter().filter_map(|(variable, what)| {
+        let tool = holder(variable)?;
+        Some(format!("{variable} names another tool, {}, so {what} not traced; unset it", tool.display()))
+    })
+}
+
+/// What to set so that the vendors' runtimes load `library`. No other tool is displaced.
+pub fn variables(library: &Path) -> impl Iterator<Item = (&'static str, OsString)> {
+    let tools = with_library(env::var_os(HSA_TOOLS), library, ' ').map(|tools| (HSA_TOOLS, tools));
+    let vacant = SINGLE.into_iter().filter(|(variable, _)| holder(variable).is_none());
+    vacant.map(move |(variable, _)| (variable, library.into())).chain(tools)
+}
+
+/// Whether a variable names `library`, alone or in a list.
+pub fn names(variable: &str, library: &Path) -> bool {
+    with_library(env::var_os(variable), library, ' ').is_none()
+}
+
+/// `list` with `library` at its end, or `None` if it is there already.
+pub fn with_library(list: Option<OsString>, library: &Path, separator: char) -> Option<OsString> {
+    let mut list = list.unwrap_or_default();
+    let library = library.as_os_str();
+    if list
+        .as_encoded_bytes()
+        .split(|byte| b" :".contains(byte))
+        .any(|item| item == library.as_encoded_bytes())
+    {
+        return None;
+    }
+    if !list.is_empty() {
+        list.push(separator.to_string());
+    }
+    list.push(library);
+    Some(list)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_library_joins_a_list_once() {
+        let with = |list: &str| with_library(Some(list.into()), Path::new("/l.so"), ':');
+        assert_eq!(
+            [with(""), with("/a.so"), with("/a.so /l.so")],
+            [Some("/l.so".into()), Some("/a.so:/l.so".into()), None]
+        );
+    }
+}

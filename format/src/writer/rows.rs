@@ -1,0 +1,277 @@
+//! What each record's fields mean as columns.
+
+use std::borrow::Cow;
+
+use super::definitions;
+use crate::process::Process;
+use crate::records::{
+    Allocation, Call, Details, Diagnostic, Direction, Gpu, Kernel, Memory, Overhead, Place, Queue, Range,
+    RangeKind, Status, ThreadName, Transfer, UNKNOWN,
+};
+use crate::tables::{
+    allocations, api_calls, copies, devices, diagnostics, kernels, overheads, queues, ranges, threads,
+};
+
+/// What kernels and copies have in common.
+pub struct Work<'a> {
+    pub status: Status,
+    pub start_ns: Option<i64>,
+    pub duration_ns: Option<i64>,
+    pub submit_ns: Option<i64>,
+    pub complete_ns: Option<i64>,
+    pub details: Details,
+    pub capture_range: Option<Cow<'a, str>>,
+    pub range: Option<Cow<'a, str>>,
+}
+
+/// An id, a size or a time, for which 0 means unknown.
+#[inline]
+pub fn known(value: impl Into<u64>) -> Option<i64> {
+    Some(value.into() as i64).filter(|&value| value != 0)
+}
+
+/// A count that can be 0.
+#[inline]
+pub fn measured(value: u32) -> Option<i64> {
+    (value != UNKNOWN).then_some(value.into())
+}
+
+pub fn two_words(text: &str) -> (&str, &str) {
+    text.split_once(' ').unwrap_or((text, ""))
+}
+
+#[inline]
+fn stream_id(stream: u64) -> Option<i64> {
+    known(stream).map(|stream| stream.wrapping_sub(1))
+}
+
+#[inline]
+fn duration(start: u64, end: u64) -> Option<i64> {
+    known(end).map(|end| end.wrapping_sub(start as i64))
+}
+
+fn status(ended: bool) -> Option<&'static str> {
+    if ended { Status::OK } else { Status::UNFINISHED }.text()
+}
+
+#[inline(always)]
+pub fn kernel<'a>(
+    Kernel { origin, dispatch, .. }: &Kernel,
+    work: &'a Work<'_>,
+    symbol: Option<&'a definitions::Kernel>,
+) -> kernels::Row<'a> {
+    let block = dispatch.block.map(u32::from);
+    let [x, y, z] = [0, 1, 2].map(|axis| match (dispatch.grid[axis], block[axis]) {
+        (blocks, size) if dispatch.grid_counts_blocks != 0 => {
+            (Some(blocks), i64::from(blocks) * i64::from(size))
+        }
+        (items, size) => ((size != 0).then(|| items.div_ceil(size)), items.into()),
+    });
+    let details = &work.details;
+    let attributes = Some(&details.attributes).filter(|attributes| attributes.context_id != 0);
+    let [cluster_x, cluster_y, cluster_z] = details.attributes.cluster.map(known);
+    kernels::Row {
+        gpu: dispatch.device.gpu(),
+        device_id: dispatch.device.id(),
+        dispatch_id: known(dispatch.dispatch_id),
+        kernel_id: known(dispatch.kernel_id),
+        name: symbol.and_then(definitions::Kernel::name),
+        start_ns: work.start_ns,
+        duration_ns: work.duration_ns,
+        submit_ns: work.submit_ns,
+        complete_ns: work.complete_ns,
+        status: work.status.text(),
+        stream_id: stream_id(details.stream),
+        queue_id: known(dispatch.queue_id),
+        queue_index: known(dispatch.queue_id).map(|_| dispatch.queue_index as i64),
+        thread_id: known(origin.thread_id),
+        correlation_id: known(details.correlation_id),
+        external_id: known(details.external_id),
+        range_id: known(origin.range_id),
+        range: work.range.as_deref(),
+        graph_id: known(details.graph_id),
+        graph_node_id: known(details.graph_node_id),
+        capture_range: work.capture_range.as_deref(),
+        grid_x: x.0.map(Into::into),
+        grid_y: y.0.map(Into::into),
+        grid_z: z.0.map(Into::into),
+        block_x: Some(block[0].into()),
+        block_y: Some(block[1].into()),
+        block_z: Some(block[2].into()),
+        work_items: x.1.checked_mul(y.1).and_then(|items| items.checked_mul(z.1)),
+        shared_bytes: Some(dispatch.shared_bytes.into()),
+        scratch_bytes: Some(dispatch.scratch_bytes.into()),
+        registers: symbol.and_then(|symbol| symbol.row.registers),
+        accum_registers: symbol.and_then(|symbol| symbol.row.accum_registers),
+        scalar_registers: symbol.and_then(|symbol| symbol.row.scalar_registers),
+        wave_size: symbol.and_then(|symbol| symbol.row.wave_size),
+        signal_handle: known(dispatch.signal_handle),
+        serialized: Some(details.attributes.serialized != 0),
+        internal: symbol.map(|symbol| symbol.internal),
+        context_id: known(details.attributes.context_id),
+        dynamic_shared_bytes: attributes.map(|attributes| attributes.dynamic_shared_bytes.into()),
+        shared_carveout_bytes: attributes.map(|attributes| attributes.shared_carveout_bytes.into()),
+        cluster_x,
+        cluster_y,
+        cluster_z,
+        cooperative: attributes.map(|attributes| attributes.cooperative != 0),
+        priority: attributes.map(|attributes| attributes.priority).filter(|&p| p != i16::MIN).map(Into::into),
+        cache_requested: details.attributes.cache_requested.text(),
+        cache_executed: details.attributes.cache_executed.text(),
+    }
+}
+
+fn direction(src: &Place, dst: &Place) -> Direction {
+    match (src.memory == Memory::DEVICE, dst.memory == Memory::DEVICE) {
+        _ if src.address == 0 => Direction::FILL,
+        _ if src.memory.text().and(dst.memory.text()).is_none() => Direction::default(),
+        (true, true) if src.device == dst.device => Direction::D2D,
+        (true, true) => Direction::P2P,
+        (true, false) => Direction::D2H,
+        (false, true) => Direction::H2D,
+        (false, false) => Direction::H2H,
+    }
+}
+
+pub fn copy<'a>(record: &Transfer, work: &'a Work<'_>) -> copies::Row<'a> {
+    let (Transfer { origin, src, dst, .. }, details) = (record, &work.details);
+    let has_places = src.address != 0 || dst.address != 0;
+    copies::Row {
+        gpu: src.device.gpu().or(dst.device.gpu()),
+        device_id: src.device.id().or(dst.device.id()),
+        copy_id: known(record.copy_id),
+        kind: details.direction.text().or_else(|| direction(src, dst).text().filter(|_| has_places)),
+        bytes: Some(record.bytes as i64),
+        src_gpu: src.device.gpu(),
+        src_device_id: src.device.id(),
+        src_address: known(src.address),
+        src_memory: src.memory.text(),
+        dst_gpu: dst.device.gpu(),
+        dst_device_id: dst.device.id(),
+        dst_address: known(dst.address),
+        dst_memory: dst.memory.text(),
+        dispatch_id: known(record.dispatch_id),
+        start_ns: work.start_ns,
+        duration_ns: work.duration_ns,
+        submit_ns: work.submit_ns,
+        complete_ns: work.complete_ns,
+        status: work.status.text(),
+        stream_id: stream_id(details.stream),
+        thread_id: known(origin.thread_id),
+        correlation_id: known(details.correlation_id),
+        external_id: known(details.external_id),
+        range_id: known(origin.range_id),
+        range: work.range.as_deref(),
+        graph_id: known(details.graph_id),
+        graph_node_id: known(details.graph_node_id),
+        capture_range: work.capture_range.as_deref(),
+    }
+}
+
+pub fn call<'a>(process: &Process, record: &Call, name: &'a str) -> api_calls::Row<'a> {
+    api_calls::Row {
+        domain: record.domain.text(),
+        name: Some(name),
+        start_ns: process.time(record.origin.time),
+        duration_ns: duration(record.origin.time, record.end),
+        status: status(record.end != 0),
+        thread_id: known(record.origin.thread_id),
+        correlation_id: known(record.correlation_id),
+        external_id: known(record.external_id),
+        range_id: known(record.origin.range_id),
+        result: measured(record.result),
+    }
+}
+
+pub fn range<'a>(process: &Process, record: &Range, domain: &'a str, name: &'a str) -> ranges::Row<'a> {
+    ranges::Row {
+        range_id: known(record.range_id),
+        parent_id: known(record.origin.range_id),
+        depth: Some(record.depth.into()),
+        kind: record.kind.text(),
+        name: Some(name),
+        domain: Some(domain).filter(|domain| !domain.is_empty()),
+        start_ns: process.time(record.origin.time),
+        duration_ns: duration(record.origin.time, record.end),
+        status: status(record.end != 0 || record.kind == RangeKind::MARK),
+        thread_id: known(record.origin.thread_id),
+    }
+}
+
+pub fn allocation(process: &Process, record: &Allocation) -> allocations::Row<'static> {
+    allocations::Row {
+        gpu: record.device.gpu(),
+        device_id: record.device.id(),
+        operation: record.operation.text(),
+        address: known(record.address),
+        bytes: known(record.bytes),
+        memory: record.memory.text(),
+        segment: record.segment.text(),
+        flags: (record.flags != u64::MAX).then_some(record.flags as i64),
+        is_code: Some(record.is_code != 0),
+        time_ns: process.time(record.origin.time),
+        thread_id: known(record.origin.thread_id),
+        range_id: known(record.origin.range_id),
+        correlation_id: known(record.correlation_id),
+        stream_id: stream_id(record.stream),
+    }
+}
+
+pub fn queue(process: &Process, record: &Queue) -> queues::Row<'static> {
+    queues::Row {
+        gpu: record.device.gpu(),
+        device_id: record.device.id(),
+        queue_id: known(record.queue_id),
+        operation: record.operation.text(),
+        time_ns: process.time(record.origin.time),
+        packets: known(record.packets),
+        thread_id: known(record.origin.thread_id),
+        stream_id: stream_id(record.stream),
+    }
+}
+
+pub fn thread<'a>(process: &Process, record: &ThreadName, name: &'a str) -> threads::Row<'a> {
+    threads::Row { thread_id: known(record.thread_id), name: Some(name), time_ns: process.time(record.time) }
+}
+
+pub fn overhead<'a>(process: &Process, record: &Overhead, kind: &'a str) -> overheads::Row<'a> {
+    overheads::Row {
+        kind: Some(kind),
+        start_ns: process.time(record.start),
+        duration_ns: duration(record.start, record.end),
+        thread_id: known(record.thread_id),
+    }
+}
+
+pub fn device<'a>(record: &Gpu, text: &'a str) -> devices::Row<'a> {
+    let (uuid, rest) = two_words(text);
+    let (architecture, model) = two_words(rest);
+    let [uuid, architecture, model] =
+        [uuid, architecture, model].map(|text| Some(text).filter(|t| !t.is_empty()));
+    devices::Row {
+        gpu: record.device.gpu(),
+        device_id: record.device.id(),
+        parent_id: record.parent.id(),
+        uuid,
+        model,
+        architecture,
+        memory_bytes: known(record.memory_bytes),
+        memory_bytes_per_s: known(record.memory_bytes_per_s),
+        l2_bytes: known(record.l2_bytes),
+        clock_khz: known(record.clock_khz),
+        compute_units: known(record.compute_units),
+        wave_size: known(record.wave_size),
+        waves_per_unit: known(record.waves_per_unit),
+        blocks_per_unit: known(record.blocks_per_unit),
+        shared_bytes_per_unit: known(record.shared_bytes_per_unit),
+        registers_per_unit: known(record.registers_per_unit),
+    }
+}
+
+pub fn diagnostic<'a>(process: &Process, record: &Diagnostic, message: &'a str) -> diagnostics::Row<'a> {
+    diagnostics::Row {
+        time_ns: process.time(record.time),
+        severity: record.severity.text(),
+        message: Some(message),
+    }
+}
