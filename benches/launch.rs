@@ -1,15 +1,14 @@
 //! What tracing adds to a launch, on each real runtime of the rig over the emulated driver.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::tables::kernels;
 
-use crate::{interleaved, kernel_bytes, median, verdict};
+use crate::{GPROFCOLLECT, interleaved, kernel_bytes, median, verdict};
 
-const GPROFCOLLECT: &str = env!("CARGO_BIN_EXE_gprofcollect");
 const LAUNCHES: usize = 500_000;
 const ROUNDS: usize = 21;
 
@@ -64,7 +63,7 @@ fn sample(rig: &Path, workload: &Path, mode: Mode) -> Sample {
 }
 
 pub fn run() {
-    let rig = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("target/rig");
+    let rig = crate::rig();
     let stacks = fs::read_dir(rig.join("stacks")).expect("the launch benchmark needs scripts/setup");
     for stack in stacks.map(Result::unwrap) {
         let workload = stack.path().join("bin/workload");

@@ -1,11 +1,19 @@
-//! `cargo bench [-- pool|writer|launch]`. The method is in `docs/performance.md`.
+//! `cargo bench [-- pool|writer|launch|intake]`. The method is in `docs/performance.md`.
 
+mod intake;
 mod launch;
 mod pool;
 mod writer;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+const GPROFCOLLECT: &str = env!("CARGO_BIN_EXE_gprofcollect");
+
+/// What `scripts/setup` has built.
+fn rig() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("target/rig")
+}
 
 /// Runs each contender once per round, so that drift in the machine hits all alike, and gives their results.
 fn interleaved<T, const N: usize>(rounds: usize, contenders: [&mut dyn FnMut() -> T; N]) -> [Vec<T>; N] {
@@ -36,7 +44,12 @@ fn verdict(met: bool) -> &'static str {
 
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, run) in [("pool", pool::run as fn()), ("writer", writer::run), ("launch", launch::run)] {
+    for (name, run) in [
+        ("pool", pool::run as fn()),
+        ("writer", writer::run),
+        ("launch", launch::run),
+        ("intake", intake::run),
+    ] {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
             run();
         }
