@@ -20,7 +20,7 @@ class Release(Stack):
 
     @property
     def folder(self) -> Path:
-        return RIG / "cuda-standin" / self.name
+        return (RIG / "cuda-standin" / self.name).resolve()
 
     def program(self, name: str) -> Path:
         return self.folder / "bin" / name
@@ -34,7 +34,7 @@ class Release(Stack):
 
     @property
     def real_cupti(self) -> Path:
-        return RIG / "cuda" / self.name / self.wheel_path
+        return (RIG / "cuda" / self.name / self.wheel_path).resolve()
 
     @property
     def cudart(self) -> Path:

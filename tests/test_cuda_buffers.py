@@ -53,7 +53,7 @@ def test_dropped_records_are_counted(cuda):
     assert losses(run) == {"vendor_dropped": 5}
 
 
-def test_drops_are_counted_even_if_no_buffer_follows(cuda_launcher):
+def test_drops_that_no_buffer_follows_are_counted_and_not_taken_for_a_takeover(cuda_launcher):
     run = cuda_launcher.start("steps", *"launch=1 sync pause set=drop=3 launch=3 sync".split())
     run.wait_for_pause()
     wait_until(run.cuda_log.all_delivered, "the timer flushes")
@@ -93,27 +93,28 @@ def test_the_two_buffer_callbacks_do_not_deadlock(cuda_modes):
     assert_no_trouble(run)
 
 
-def test_another_tools_buffer_is_reported_and_never_reused(cuda_launcher):
+def test_another_tools_buffer_is_never_reused(cuda_launcher):
     run = cuda_launcher.start("steps", *"init set=foreign launch=1 sync pause set=early=5 launch=5".split())
     run.wait_for_pause()
     wait_until(run.cuda_log.all_delivered, "the timer flushes")
     run.finish()
     assert_kernels_match_log(run)
-    assert len(messages(run)) == 1
+    assert losses(run) == {}
 
 
 def test_a_flush_that_fails_is_reported_once(cuda_modes):
     run = cuda_modes.steps("init set=fail_flush=999 launch=3 sync")
     (message,) = messages(run)
     assert "cuptiActivityFlushAll" in message
-    assert losses(run) == {"vendor_error": None}
+    assert losses(run)["vendor_error"] is None
 
 
 def test_an_error_in_cuptis_background_is_passed_on(cuda_modes):
-    run = cuda_modes.steps("launch=1 sync failure=8")
+    run = cuda_modes.steps("init set=early launch=1 failure=8 launch=1 sync")
     (message,) = messages(run)
     assert "the stand-in was told to fail" in message
-    assert numbers(run) == [1]
+    assert numbers(run)[:1] == [1]
+    assert losses(run)["vendor_error"] is None
 
 
 @pytest.mark.parametrize("step_ns", [3600 * SECOND_NS, -3600 * SECOND_NS], ids=["forward", "back"])

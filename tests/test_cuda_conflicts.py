@@ -39,7 +39,7 @@ def test_a_pytorch_profiler_that_subscribes_later_is_refused_and_tracing_goes_on
 
 @pytest.mark.parametrize("afterwards", ["", f"disable={CONCURRENT_KERNEL} launch=5 sync"], ids=["on", "off"])
 def test_a_profiler_that_takes_the_buffers_without_subscribing_is_noticed(cuda_modes, afterwards):
-    run = cuda_modes.steps(f"set=early=2 launch=2 load buffers launch=5 sync flush=0 {afterwards}")
+    run = cuda_modes.steps(f"init set=early=2 launch=2 load buffers launch=5 sync flush=0 {afterwards}")
     assert numbers(run) == [1, 2]
     assert losses(run) == {"taken_over": None}
     assert len(messages(run)) == 1

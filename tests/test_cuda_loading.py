@@ -42,7 +42,9 @@ def test_cupti_is_not_loaded_before_cuda_so_it_cannot_shadow_pytorchs(cuda_modes
 
 def test_the_programs_own_copy_wins_over_all_others(cuda_releases, tmp_path):
     own, named = (place(cuda_releases.release, tmp_path / folder) for folder in ("own", "named"))
-    assert used(cuda_releases.trace("steps", f"load={own}", *WORK, cupti=named)) == own
+    run = cuda_releases.trace("steps", f"load={own}", *WORK, cupti=named)
+    assert used(run) == own
+    assert [str(own) in message for message in messages(run)] == [True]
 
 
 @pytest.mark.parametrize("form", ["file", "folder"])

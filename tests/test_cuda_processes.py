@@ -61,7 +61,9 @@ def test_an_exit_while_other_threads_launch_does_not_crash(cuda_modes):
 
 
 def test_cudas_exit_handler_can_run_before_the_collectors(cuda_modes):
-    run = cuda_modes.steps("set=early launch=1 set=hold launch=1 sync", {"CUDA_STANDIN": "early_teardown"})
+    run = cuda_modes.steps(
+        "init set=early launch=1 set=hold launch=1 sync", {"CUDA_STANDIN": "early_teardown"}
+    )
     assert numbers(run) == [1]
     assert losses(run)["vendor_error"] is None
     assert len(messages(run)) <= 1
@@ -103,7 +105,8 @@ def test_a_worker_that_ends_with_no_exit_handler_leaves_a_readable_trace(cuda_la
 
 
 def test_records_that_die_inside_cupti_do_not_pass_for_a_complete_trace(cuda_launcher):
-    steps = f"set=early launch=1 set=hold launch=5 sync raise={signal.SIGKILL}"
+    steps = f"init set=early launch=1 set=hold launch=5 sync raise={signal.SIGKILL}"
     run = cuda_launcher.start("steps", *steps.split()).finish(128 + signal.SIGKILL)
     assert numbers(run) == [1]
-    assert not run.dataset.row("processes").complete or run.dataset.count("losses", "table_name = 'kernels'")
+    assert losses(run) == {"unflushed": None}
+    assert not run.dataset.row("processes").complete

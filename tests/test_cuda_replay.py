@@ -10,8 +10,15 @@ from rig import ROOT, output_of
 
 TRACES = ROOT.parent / "shared" / "traces"
 CONVERTER = ROOT / "fixtures" / "cuda-standin" / "convert_trace.py"
-# From the traces' README.
-WITHOUT_LAUNCH = {"worker1": 64, "worker3": 64, "a100_graphs": 705, "h100_qwen": 436}
+# From the traces' README, and for the two that were cut out of longer ones, by a join in their own tables.
+WITHOUT_LAUNCH = {
+    "worker1": 64,
+    "worker3": 64,
+    "a100_graphs": 705,
+    "h100_qwen": 436,
+    "2gpu_before": 24,
+    "2gpu_after": 10,
+}
 
 pytestmark = pytest.mark.skipif(
     not TRACES.is_dir(), reason="there are no recorded traces in ../shared/traces"
