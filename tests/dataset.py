@@ -9,16 +9,20 @@ import duckdb
 
 TABLES = [
     "allocations",
+    "api_calls",
     "clocks",
     "code_objects",
     "copies",
+    "devices",
     "diagnostics",
     "kernel_symbols",
     "kernels",
     "losses",
+    "overheads",
     "processes",
     "queues",
     "ranges",
+    "threads",
 ]
 
 Row = SimpleNamespace
