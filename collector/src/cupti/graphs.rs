@@ -23,12 +23,12 @@ impl Graphs {
         if *self.last != *range {
             self.last = range.into();
         }
-        self.ranges.insert(node_id, self.last.clone());
+        self.ranges.insert(node_id, self.last.clone(), false);
     }
 
     pub fn cloned(&mut self, original: u64, clone: u64) {
         if let Some(range) = self.ranges.get(original).cloned() {
-            self.ranges.insert(clone, range);
+            self.ranges.insert(clone, range, false);
         }
     }
 

@@ -19,16 +19,13 @@ use super::activity::{Activity, Damage, Records};
 use super::devices::Devices;
 use super::graphs::Graphs;
 use super::launches::{Launches, Name};
-use super::recent::Recent;
+use super::noted::{Noted, UNREPORTED};
 use super::wall::Wall;
 use crate::guard::locked;
 use crate::session::Session;
 
 /// The records that are read from CUPTI, with no lock held, before they are taken in.
 const BATCH: usize = 128;
-const UNREPORTED_LAUNCHES: usize = 1 << 15;
-/// A launch is kept after its first record, since one of a graph or of a batch of copies has many.
-const REPORTED_LAUNCHES: usize = 1 << 13;
 const MAX_WAITING_STREAMS: usize = 1 << 12;
 
 /// What CUPTI's records of kernels, copies and fills have in common.
@@ -56,7 +53,7 @@ pub struct Intake {
     session: &'static Session,
     producer: Producer<'static>,
     wall: Wall,
-    launches: Recent<(Origin, Name)>,
+    launches: Noted,
     pub graphs: Graphs,
     devices: Devices,
     /// By the name's text, since CUPTI may give one address to another name after a module is unloaded.
@@ -175,7 +172,7 @@ impl Intake {
             session,
             producer: session.pool.producer(),
             wall: Wall::new(session.epoch_offset, clock),
-            launches: Recent::new(UNREPORTED_LAUNCHES, REPORTED_LAUNCHES),
+            launches: Noted::new(),
             graphs: Graphs::new(),
             devices: Devices::default(),
             kernel_ids: HashMap::default(),
@@ -191,7 +188,7 @@ impl Intake {
     /// A launch is noted before its call goes on, so it is here before its record can be.
     pub fn absorb(&mut self, launches: &Launches) {
         for launch in std::iter::from_fn(|| launches.queue.pop()).take(launches.queue.len()) {
-            self.launches.insert(launch.correlation_id, (launch.origin, launch.name));
+            self.launches.insert(launch);
         }
     }
 
@@ -245,8 +242,9 @@ impl Intake {
     #[inline]
     fn join(&mut self, backend: &Backend, work: Work, mut details: Details) -> (Outcome, Origin) {
         let correlation_id = backend.launches.widen_reported(work.correlation);
-        let launch = self.launches.get(correlation_id).copied();
-        let (origin, name) = launch.unwrap_or((Origin::default(), Name::EMPTY));
+        let launch = self.launches.get(correlation_id, work.graph_id != 0);
+        let (origin, name) =
+            launch.map_or((Origin::default(), Name::EMPTY), |launch| (launch.origin, launch.name));
         let is_named = backend.launches.read_name(name, &mut self.range);
         self.without_launch += u64::from(launch.is_none());
         details.correlation_id = correlation_id;
@@ -352,7 +350,7 @@ impl Intake {
 
     fn allocation(&mut self, backend: &Backend, record: &CUpti_ActivityMemory3) {
         let correlation_id = backend.launches.widen_reported(record.correlationId);
-        let origin = self.launches.get(correlation_id).map(|launch| launch.0).unwrap_or_default();
+        let origin = self.launches.get(correlation_id, false).map(|launch| launch.origin).unwrap_or_default();
         let time = self.wall.steady([record.timestamp; 2], origin.time).map_or(origin.time, |times| times[0]);
         let is_host = matches!(memory(record.memoryKind), Memory::PAGEABLE | Memory::PINNED);
         let Place { device, memory, .. } =
@@ -400,13 +398,13 @@ impl Intake {
 
     pub fn finish(&mut self, launches: &Launches) {
         self.release_streams(true);
-        let forgotten = self.launches.forgotten + launches.overflows.load(Relaxed);
+        let forgotten = self.launches.forgotten() + launches.overflows.load(Relaxed);
         let (without_launch, skipped) =
             (std::mem::take(&mut self.without_launch), std::mem::take(&mut self.skipped));
         if without_launch > 0 && forgotten > 0 {
             let message = format!(
                 "{without_launch} kernels and copies have no thread, submit time or range: over \
-                 {UNREPORTED_LAUNCHES} launches were waiting for CUPTI's records at once"
+                 {UNREPORTED} launches were waiting for CUPTI's records at once"
             );
             self.session.diagnose(Severity::WARNING, &message);
         }

@@ -15,6 +15,7 @@ mod hooks;
 mod intake;
 mod launches;
 mod library;
+mod noted;
 mod recent;
 mod wall;
 

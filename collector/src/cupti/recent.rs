@@ -34,12 +34,12 @@ impl<V> Recent<V> {
     }
 
     #[inline]
-    pub fn insert(&mut self, key: u64, value: V) {
+    pub fn insert(&mut self, key: u64, value: V, used: bool) {
         if self.slots.len() >= self.sweep_at {
             self.sweep();
         }
         self.now += 2;
-        self.slots.insert(key, Slot { value, stamp: self.now });
+        self.slots.insert(key, Slot { value, stamp: self.now + u64::from(used) });
     }
 
     #[inline]
@@ -71,10 +71,10 @@ mod tests {
     #[test]
     fn what_waits_or_is_in_use_outlasts_any_number_that_come_and_go() {
         let mut recent = Recent::new(64, 16);
-        recent.insert(0, 0);
-        recent.insert(1, 1);
+        recent.insert(0, 0, false);
+        recent.insert(1, 1, false);
         for key in 2..10_000 {
-            recent.insert(key, key);
+            recent.insert(key, key, false);
             assert_eq!([recent.get(key).copied(), recent.get(1).copied()], [Some(key), Some(1)]);
             assert!(recent.slots.len() <= 64 + 16 + 32);
         }
@@ -85,7 +85,7 @@ mod tests {
     #[test]
     fn the_newest_of_those_waiting_are_kept_and_the_rest_counted() {
         let mut recent = Recent::new(64, 16);
-        (0..1000).for_each(|key| recent.insert(key, ()));
+        (0..1000).for_each(|key| recent.insert(key, (), false));
         assert_eq!(recent.forgotten as usize + recent.slots.len(), 1000);
         assert!(recent.slots.len() <= 96 && (936..1000).all(|key| recent.get(key).is_some()));
     }
