@@ -1,6 +1,7 @@
 //! What happens on the program's thread as it enters and leaves a function of CUDA.
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gprofcollect_format::records::{Domain, QueueOperation};
 
@@ -49,7 +50,8 @@ impl Backend {
             if function.role == Role::Instantiate {
                 thread.instantiating.set(thread.instantiating.get() + 1);
             }
-            if function.role == Role::Launch && function.causes_rows {
+            let launches_graph = function.role == Role::LaunchGraph && self.has_kernel_nodes.load(Relaxed);
+            if (function.role == Role::Launch || launches_graph) && function.causes_rows {
                 thread.events.set(Some(self.buffers.events()));
             }
             let notes = function.causes_rows && thread.noted.replace(correlation_id) != correlation_id;
@@ -89,7 +91,7 @@ impl Backend {
             api::end(self.session, word, self.launches.widen_current(correlation), result);
         }
         match function.role {
-            Role::Launch => {
+            Role::Launch | Role::LaunchGraph => {
                 let events = THREAD.with(|thread| thread.events.take()).filter(|_| result == Some(0));
                 events.into_iter().for_each(|events| self.buffers.launched_since(events));
             }
@@ -105,7 +107,8 @@ impl Backend {
     }
 
     /// A node was captured or added. Those that instantiation makes get their ranges from their originals.
-    pub fn node_created(&self, node_id: impl FnOnce() -> Option<u64>) {
+    pub fn node_created(&self, is_kernel: bool, node_id: impl FnOnce() -> Option<u64>) {
+        self.has_kernel_nodes.fetch_or(is_kernel, Relaxed);
         let instantiating = THREAD.with(|thread| {
             thread.events.set(None);
             thread.instantiating.get() > 0

@@ -3,14 +3,14 @@
 use cupti_sys::{CUpti_ActivityDevice4, CUuuid};
 use gprofcollect_format::records::{Device, Gpu, Severity};
 use nvml_wrapper::Nvml;
+use nvml_wrapper::error::NvmlError;
 
-use crate::host;
 use crate::session::Session;
 
-#[derive(Default)]
 pub struct Devices {
     known: Vec<(u32, Device)>,
-    said_no_nvml: bool,
+    /// The host's UUIDs in NVML's order, or why they are not known, until that has been said.
+    host: Result<Vec<Option<String>>, Option<String>>,
 }
 
 fn uuid_text(prefix: &str, uuid: &CUuuid) -> String {
@@ -18,9 +18,10 @@ fn uuid_text(prefix: &str, uuid: &CUuuid) -> String {
     format!("{prefix}-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }
 
-/// NVML is shut down again at once, so that it keeps no descriptor and no other GPU open.
-fn host_index(uuid: &str) -> Result<u32, nvml_wrapper::error::NvmlError> {
-    host::unobtrusively(|| Nvml::init()?.device_by_uuid(uuid)?.index())
+/// NVML is shut down again at once, so that it keeps no descriptor open.
+fn host_gpus() -> Result<Vec<Option<String>>, NvmlError> {
+    let nvml = Nvml::init()?;
+    Ok((0..nvml.device_count()?).map(|index| nvml.device_by_index(index).ok()?.uuid().ok()).collect())
 }
 
 /// The best guess without NVML.
@@ -29,6 +30,12 @@ fn listed_index(visible: Option<&str>, ordinal: u32) -> u32 {
 }
 
 impl Devices {
+    /// Not from a callback of CUPTI's: loading NVML there would wait for a library's constructor, which may
+    /// be waiting for CUPTI.
+    pub fn new() -> Self {
+        Self { known: Vec::new(), host: host_gpus().map_err(|error| Some(error.to_string())) }
+    }
+
     #[inline]
     pub fn get(&self, id: u32) -> Option<Device> {
         self.known.iter().find(|known| known.0 == id).map(|known| known.1)
@@ -39,15 +46,15 @@ impl Devices {
             return;
         }
         let card = uuid_text("GPU", &record.uuid);
-        let index = host_index(&card).unwrap_or_else(|error| {
-            if !std::mem::replace(&mut self.said_no_nvml, true) {
-                let message = format!(
-                    "`gpu` is CUDA's index, which may not be nvidia-smi's, since NVML failed: {error}"
-                );
-                session.diagnose(Severity::WARNING, &message);
-            }
-            listed_index(std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref(), record.id)
-        });
+        if let Some(error) = self.host.as_mut().err().and_then(Option::take) {
+            let message =
+                format!("`gpu` is CUDA's index, which may not be nvidia-smi's, since NVML failed: {error}");
+            session.diagnose(Severity::WARNING, &message);
+        }
+        let index =
+            self.host.iter().flatten().position(|uuid| uuid.as_ref() == Some(&card)).unwrap_or_else(|| {
+                listed_index(std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref(), record.id) as usize
+            });
         let instance = (record.isMigEnabled != 0).then(|| uuid_text("MIG", &record.migUuid));
         let uuid = instance.as_ref().unwrap_or(&card);
         let device = Device::new(uuid, index as u16);

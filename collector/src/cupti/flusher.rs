@@ -21,7 +21,8 @@ use crate::guard::{guarded, locked};
 use crate::session::Session;
 
 const TICK: Duration = Duration::from_millis(100);
-/// Flushes that bring nothing grow rarer, down to one in so many ticks: each may use up a buffer of another tool's.
+/// While launches go on and flushes bring nothing, they grow rarer, down to one in so many ticks: each may use
+/// up a buffer of another tool's.
 const MAX_TICKS_BETWEEN: u32 = 16;
 const FLUSHES_BEFORE_VERDICT: u32 = 3;
 const KERNELS_PER_BUFFER: usize = BUFFER_BYTES / size_of::<CUpti_ActivityKernel8>();
@@ -154,7 +155,7 @@ impl Backend {
         let flusher = &self.flusher;
         flusher.timer_id.store(nix::unistd::gettid().as_raw() as u32, Relaxed);
         let (mut ticks_between, mut ticks, mut suspicions) = (1, 0, 0);
-        let mut events = self.buffers.events();
+        let (mut events, mut launches) = (self.buffers.events(), 0);
         loop {
             flusher.timer_is_flushing.store(false, SeqCst);
             thread::park_timeout(TICK);
@@ -170,7 +171,8 @@ impl Backend {
             if events != self.buffers.events() {
                 (ticks_between, suspicions) = (1, 0);
             }
-            if ticks < ticks_between || !self.may_flush() {
+            let is_launching = std::mem::replace(&mut launches, self.buffers.silent_launches()) != launches;
+            if (is_launching && ticks < ticks_between) || !self.may_flush() {
                 continue;
             }
             events = self.buffers.events();
@@ -189,7 +191,7 @@ impl Backend {
         self.lose_unknown("taken_over", || {
             format!(
                 "CUPTI no longer hands over its records, so CUDA work is missing from the trace. Likely another \
-                 tool, such as torch.profiler, has taken over its buffers: use one at a time. If there is none, \
+                 tool, such as torch.profiler, has taken over its buffers, and lacks its own first records: use one at a time. If there is none, \
                  name a newer CUPTI with --cupti. Loaded are {}",
                 describe(&self.cupti)
             )

@@ -17,7 +17,8 @@ const DOMAINS: [(CUpti_CallbackDomain, Domain); 2] =
 pub enum Role {
     /// Launches a kernel.
     Launch,
-    /// Submits a graph, a copy or a fill.
+    LaunchGraph,
+    /// Submits a copy or a fill.
     Submit,
     /// Waits for the GPU, or submits something that makes no record.
     Wait,
@@ -62,7 +63,8 @@ fn role(name: &str) -> Role {
     match verb {
         "LaunchHostFunc" => Role::Wait,
         _ if starts(&["Launch"]) => Role::Launch,
-        _ if starts(&["GraphLaunch", "Memcpy", "Memset"]) => Role::Submit,
+        "GraphLaunch" => Role::LaunchGraph,
+        _ if starts(&["Memcpy", "Memset"]) => Role::Submit,
         _ if verb.ends_with("Synchronize") || starts(&["StreamWait", "CtxWaitEvent", "MemPrefetch"]) => {
             Role::Wait
         }
@@ -85,10 +87,11 @@ impl Function {
     fn new(name: &'static str, domain: Domain, trace: Trace) -> Option<Self> {
         let (name, role) = (plain_name(name), role(plain_name(name)));
         let in_full = if domain == Domain::CUDA { trace.api } else { trace.driver };
-        let recorded =
-            in_full || (trace.launches && matches!(role, Role::Launch | Role::Submit | Role::Wait));
+        let recorded = in_full
+            || (trace.launches
+                && matches!(role, Role::Launch | Role::LaunchGraph | Role::Submit | Role::Wait));
         let causes_rows = match role {
-            Role::Launch | Role::Submit => traces_work(trace),
+            Role::Launch | Role::LaunchGraph | Role::Submit => traces_work(trace),
             Role::Allocate => trace.allocations,
             _ => false,
         };
@@ -138,7 +141,7 @@ mod tests {
             ("cudaLaunchKernelExC_ptsz_v11060", "cudaLaunchKernelExC", Role::Launch),
             ("__cudaLaunchKernel_v13000", "__cudaLaunchKernel", Role::Launch),
             ("cuMemcpyHtoD_v2_ptds", "cuMemcpyHtoD", Role::Submit),
-            ("cuGraphLaunch_ptsz", "cuGraphLaunch", Role::Submit),
+            ("cuGraphLaunch_ptsz", "cuGraphLaunch", Role::LaunchGraph),
             ("cudaLaunchHostFunc_v10000", "cudaLaunchHostFunc", Role::Wait),
             ("cuCtxSynchronize", "cuCtxSynchronize", Role::Wait),
             ("cuDevicePrimaryCtxReset_v2", "cuDevicePrimaryCtxReset", Role::EndContext),

@@ -106,7 +106,12 @@ unsafe fn resource(backend: &Backend, id: u32, data: &CUpti_ResourceData) {
             CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING => {
                 backend.stream_changed(QueueOperation::DESTROY, stream())
             }
-            CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED => backend.node_created(node),
+            CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED => {
+                backend.node_created(
+                    graph().is_some_and(|graph| graph.nodeType == CU_GRAPH_NODE_TYPE_KERNEL),
+                    node,
+                );
+            }
             CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED => {
                 backend
                     .node_cloned(graph().and_then(|graph| backend.cupti.node_id(graph.originalNode)), node());

@@ -174,7 +174,7 @@ impl Intake {
             wall: Wall::new(session.epoch_offset, clock),
             launches: Noted::new(),
             graphs: Graphs::new(),
-            devices: Devices::default(),
+            devices: Devices::new(),
             kernel_ids: HashMap::default(),
             waiting_streams: Vec::new(),
 

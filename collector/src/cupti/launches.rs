@@ -41,6 +41,14 @@ pub struct Launches {
     recent_id: AtomicU64,
 }
 
+/// The number that ends in `id` and is at most `max_lag` below `recent`, or else the next above it.
+#[inline]
+fn widen(recent: u64, id: u32, max_lag: u32) -> u64 {
+    let behind = (recent as u32).wrapping_sub(id);
+    let earlier = recent.checked_sub(behind.into()).filter(|_| behind <= max_lag);
+    earlier.unwrap_or(recent + u64::from(behind.wrapping_neg()))
+}
+
 impl Launches {
     pub fn new() -> Self {
         Self {
@@ -61,32 +69,22 @@ impl Launches {
     /// The full id of a call that is under way. Calls that we do not hear may have used up any number of ids.
     #[inline]
     pub fn widen_current(&self, id: u32) -> u64 {
-        self.widen(id, MAX_LAG)
+        let recent = self.recent_id.load(Relaxed);
+        let full = widen(recent, id, MAX_LAG);
+        // Seldom, so that threads do not fight over it.
+        if full > recent + u64::from(MAX_LAG / 2) {
+            self.recent_id.fetch_max(full, Relaxed);
+        }
+        full
     }
 
     /// The full id in a record, which can be old.
     #[inline]
     pub fn widen_reported(&self, id: u32) -> u64 {
-        // CUPTI's id for work that no call caused.
-        if id == 0 && self.recent_id.load(Relaxed) < u64::from(u32::MAX / 2) {
-            0
-        } else {
-            self.widen(id, u32::MAX / 2)
-        }
-    }
-
-    #[inline]
-    fn widen(&self, id: u32, max_lag: u32) -> u64 {
         let recent = self.recent_id.load(Relaxed);
-        let (behind, ahead) = ((recent as u32).wrapping_sub(id), id.wrapping_sub(recent as u32));
-        if behind <= max_lag && u64::from(behind) <= recent {
-            return recent - u64::from(behind);
-        }
-        // Seldom, so that threads do not fight over it.
-        if ahead > MAX_LAG / 2 {
-            self.recent_id.fetch_max(recent + u64::from(ahead), Relaxed);
-        }
-        recent + u64::from(ahead)
+        let full = widen(recent, id, u32::MAX / 2);
+        // Except just at a wrap, 0 stands for work that no call caused.
+        if id == 0 && full.abs_diff(recent) > MAX_LAG.into() { 0 } else { full }
     }
 
     /// Stores a range's name, unless `last` shows that this thread did so lately.
@@ -139,6 +137,14 @@ mod tests {
                 assert_eq!(launches.widen_reported((id - 5000) as u32), id - 5000);
             }
         }
+    }
+
+    #[test]
+    fn work_that_no_call_caused_has_no_id_and_moves_nothing() {
+        let launches = Launches::new();
+        assert_eq!(launches.widen_current(3_000_000_000), 3_000_000_000);
+        assert_eq!(launches.widen_reported(0), 0);
+        assert_eq!(launches.widen_current(3_000_000_001), 3_000_000_001);
     }
 
     #[test]

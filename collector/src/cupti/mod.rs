@@ -22,6 +22,7 @@ mod wall;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::{env, fs};
 
 use cupti_sys::*;
@@ -55,6 +56,8 @@ struct Backend {
     buffers: Buffers,
     flusher: Flusher,
     intake: Mutex<Intake>,
+    /// Until a graph has a kernel, launching one need not make a record.
+    has_kernel_nodes: AtomicBool,
     /// The causes of loss and the warnings that the user has been told of.
     told: Mutex<BTreeSet<String>>,
 }
@@ -132,6 +135,7 @@ fn attach(session: &'static Session) -> Result<(), String> {
         buffers: Buffers::default(),
         flusher: Flusher::new(session)?,
         intake: Mutex::new(Intake::new(session, cupti.read_clock())),
+        has_kernel_nodes: false.into(),
         told: Mutex::default(),
         cupti,
     });
@@ -148,7 +152,12 @@ impl Backend {
         let (cupti, trace) = (&self.cupti, self.session.trace);
         // Releases before 12.2 lack this domain.
         cupti.enable_domain(subscriber, CUPTI_CB_DOMAIN_STATE).ok();
-        cupti.use_system_thread_ids()?;
+        let optional = |result: Result<(), Failure>, missing: &str| {
+            if let Err(Failure { call, code }) = result {
+                self.warn_once(&format!("{missing}: {call} gave {}", explain(code)));
+            }
+        };
+        optional(cupti.use_system_thread_ids(), "`overheads` has wrong thread ids");
         cupti.register_buffers(hooks::request_buffer, hooks::complete_buffer)?;
         cupti.enable_activity(CUPTI_ACTIVITY_KIND_DEVICE)?;
         if traces_work(trace) {
@@ -166,7 +175,7 @@ impl Backend {
             }
         }
         if trace.allocations {
-            cupti.enable_activity(CUPTI_ACTIVITY_KIND_MEMORY2)?;
+            optional(cupti.enable_activity(CUPTI_ACTIVITY_KIND_MEMORY2), "allocations are not traced");
         }
         let streams = [
             CUPTI_CBID_RESOURCE_CONTEXT_CREATED,
@@ -175,13 +184,17 @@ impl Backend {
         ];
         let nodes = [CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED];
         for id in streams.into_iter().chain(nodes.into_iter().filter(|_| traces_work(trace))) {
-            cupti.enable_callback(subscriber, CUPTI_CB_DOMAIN_RESOURCE, id)?;
+            optional(
+                cupti.enable_callback(subscriber, CUPTI_CB_DOMAIN_RESOURCE, id),
+                "streams or capture ranges are missing",
+            );
         }
         for (domain, id, function) in self.functions.all() {
-            // A release may name a function that it no longer has, but kernels cannot do without their launch.
-            cupti
-                .enable_callback(subscriber, domain, id)
-                .or_else(|failure| if function.name == "cuLaunchKernel" { Err(failure) } else { Ok(()) })?;
+            let enabled = cupti.enable_callback(subscriber, domain, id);
+            // A release may name a function that it no longer has, but not this one.
+            if function.name == "cuLaunchKernel" {
+                optional(enabled, "kernels have no thread, submit time or range");
+            }
         }
         Ok(())
     }

@@ -23,6 +23,8 @@ pub struct Wall {
     /// Never empty.
     eras: VecDeque<Era>,
     read_at: i64,
+    /// As it was then.
+    last_offset: i64,
 }
 
 impl Wall {
@@ -32,21 +34,24 @@ impl Wall {
         let offset =
             measured.filter(|offset| offset.abs_diff(epoch_offset) >= MIN_STEP_NS).unwrap_or(epoch_offset);
         let read_at = first.map_or(0, |pair| pair.steady as i64);
-        Self { eras: [Era { offset, from: i64::MIN, until: i64::MAX }].into(), read_at }
+        Self { eras: [Era { offset, from: i64::MIN, until: i64::MAX }].into(), read_at, last_offset: offset }
     }
 
     pub fn observe(&mut self, pair: Pair) {
         let (offset, now) = (pair.other.wrapping_sub(pair.steady) as i64, pair.steady as i64);
         // Another thread has made a later reading.
         let Some(era) = self.eras.back_mut().filter(|_| now > self.read_at) else { return };
-        if offset.abs_diff(era.offset) >= MIN_STEP_NS + pair.error {
+        if offset.abs_diff(self.last_offset) >= MIN_STEP_NS + pair.error {
             era.until = now;
             if self.eras.len() == MAX_ERAS {
                 self.eras.pop_front();
             }
             self.eras.push_back(Era { offset, from: self.read_at, until: i64::MAX });
+        } else if offset.abs_diff(era.offset) >= MIN_STEP_NS + pair.error {
+            // On WSL CUPTI's clock runs at another rate, which bends no duration by much.
+            era.offset = offset;
         }
-        self.read_at = now;
+        (self.read_at, self.last_offset) = (now, offset);
     }
 
     /// The steady times of work that began no sooner than `submitted`, and that ended before the last reading.
@@ -107,6 +112,17 @@ mod tests {
             for work in [[1000, 1500], [4000, 4900], [5200, 5900]] {
                 assert_eq!(converted(step_ms, work), Some(work), "{step_ms}");
             }
+        }
+    }
+
+    #[test]
+    fn a_clock_that_drifts_is_followed_and_untimes_nothing() {
+        let drifting = |ms: u64| ms * (MS + 50);
+        let mut clock = Wall::new(0, Some(Pair { steady: MS, other: drifting(1), error: 0 }));
+        for ms in (100..100_000).step_by(100) {
+            clock.observe(Pair { steady: ms * MS, other: drifting(ms), error: 0 });
+            let [start, end] = clock.steady([drifting(ms - 50), drifting(ms - 50) + 700], 0).unwrap();
+            assert!(start.abs_diff((ms - 50) * MS) <= MS && end - start == 700);
         }
     }
 
