@@ -7,11 +7,13 @@ from typing import cast
 
 import pytest
 
-pytest.register_assert_rewrite("cuda_truth", "tracing", "truth")
+pytest.register_assert_rewrite("cuda_truth", "sdk_truth", "tracing", "truth")
 
+from call_routes import MAIN_ROUTES, ROUTES, CallTracer  # noqa: E402
 from cuda_rig import NEWEST, RELEASES, Release  # noqa: E402
 from cuda_tracing import CudaTracer  # noqa: E402
 from rig import GPROFCOLLECT, Stack, stacks  # noqa: E402
+from sdk_tracing import NEWEST_SDKS, SdkTracer  # noqa: E402
 from tracing import Mode, Tracer  # noqa: E402
 
 
@@ -77,6 +79,20 @@ def launcher(tmp_path: Path) -> Iterator[Tracer]:
 def preload(tmp_path: Path) -> Iterator[Tracer]:
     """The bare preload on one stack."""
     with closing(Tracer(stacks()[0], "preload", tmp_path)) as tracer:
+        yield tracer
+
+
+@pytest.fixture(params=NEWEST_SDKS)
+def sdk(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[SdkTracer]:
+    """`run` on the newest stand-in for rocprofiler-sdk and on the real one, unless `on` names others."""
+    with closing(SdkTracer(request.param, "run", tmp_path)) as tracer:
+        yield tracer
+
+
+@pytest.fixture(params=MAIN_ROUTES)
+def calls(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[CallTracer]:
+    """`run` with HIP's calls coming from its tracer hook, and through the sdk."""
+    with closing(CallTracer(ROUTES[request.param], tmp_path)) as tracer:
         yield tracer
 
 

@@ -1,0 +1,42 @@
+"""Checks of which backend recorded, of what it reported, and of what another tool saw meanwhile."""
+
+from dataset import Row
+from sdk_tracing import SdkTracer
+from tracing import Run
+from truth import assert_kernels_match_driver
+
+
+def only_message(run: Run, *words: str) -> Row:
+    """The run's one diagnostic, which has these words and was printed once."""
+    row = run.dataset.row("diagnostics")
+    assert [word for word in words if word not in row.message] == [], row.message
+    assert run.stderr.count(row.message) == 1, run.stderr
+    return row
+
+
+def assert_recorded_by(backend: str, run: Run, *, warned: bool = False) -> None:
+    """That backend recorded each dispatch once, and nothing was lost."""
+    assert {process.backend for process in run.dataset.rows("processes")} - {None} == {backend}, run.stderr
+    assert_kernels_match_driver(run)
+    # Only the HSA backend knows a packet's place, so this shows that the label is true.
+    assert run.dataset.count("kernels", f"(queue_index IS NULL) <> {backend == 'sdk'}") == 0
+    assert run.dataset.rows("losses") == []
+    assert [row.severity for row in run.dataset.rows("diagnostics")] == ["warning"] * warned, run.stderr
+
+
+def assert_unrecorded(run: Run, *words: str) -> Row:
+    """The program's kernels ran, none has a row, and one message says why."""
+    assert run.dispatches
+    assert run.dataset.count("kernels") == 0
+    assert run.dataset.row("losses", "table_name = 'kernels'").cause == "unsupported"
+    return only_message(run, *words)
+
+
+def assert_tool_matches_driver(sdk: SdkTracer, run: Run) -> None:
+    """The other tool got every dispatch, with the kernel's own times and not a barrier's."""
+    seen = [
+        (d["name"], d["grid"], int(d["end_ns"]) - int(d["start_ns"])) for d in sdk.tool_events("dispatch")
+    ]
+    ran = [(f"{d.name}.kd", ",".join(map(str, d.grid)), d.duration_ns) for d in run.dispatches]
+    assert ran
+    assert sorted(seen) == sorted(ran)
