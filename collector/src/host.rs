@@ -44,24 +44,40 @@ pub fn print(text: &str) {
     });
 }
 
-/// Sets a variable for the runtime and for child processes.
+/// Sets or removes a variable, for the runtime and for child processes.
 ///
 /// # Safety
 /// No other thread may be using the environment.
-pub unsafe fn set_variable(name: &str, value: &OsStr) {
-    type SetEnv = unsafe extern "C" fn(*const c_char, *const c_char, c_int) -> c_int;
-    // Not the first `setenv`: bash defines its own, which does not work before its `main`.
-    let (Some(setenv), Ok(name), Ok(value)) =
-        (next_symbol(c"setenv"), CString::new(name), CString::new(value.as_bytes()))
+pub unsafe fn set_variable(name: &str, value: Option<&OsStr>) {
+    type Set = Option<unsafe extern "C" fn(*const c_char, *const c_char, c_int) -> c_int>;
+    type Unset = Option<unsafe extern "C" fn(*const c_char) -> c_int>;
+    let (Ok(name), Ok(value)) =
+        (CString::new(name), value.map(|value| CString::new(value.as_bytes())).transpose())
     else {
         return;
     };
-    // SAFETY: that is the type of `setenv`, the strings are terminated, and the caller rules out a race.
-    unsafe { std::mem::transmute::<NonNull<c_void>, SetEnv>(setenv)(name.as_ptr(), value.as_ptr(), 1) };
+    // SAFETY: these are the functions' types, the strings are terminated, and the caller rules out a race.
+    // They are not the first of their names: bash defines its own, which do not work before its `main`.
+    unsafe {
+        match value {
+            Some(value) => {
+                function::<Set>(next_symbol(c"setenv")).map(|set| set(name.as_ptr(), value.as_ptr(), 1))
+            }
+            None => function::<Unset>(next_symbol(c"unsetenv")).map(|unset| unset(name.as_ptr())),
+        }
+    };
+}
+
+/// # Safety
+/// `F` is an `Option` of the type of the function at that address.
+pub unsafe fn function<F: Copy>(address: Option<NonNull<c_void>>) -> F {
+    const { assert!(size_of::<F>() == size_of::<usize>()) };
+    // SAFETY: both are a pointer that may be null.
+    unsafe { std::mem::transmute_copy(&address) }
 }
 
 fn symbol(handle: *mut c_void, name: &CStr) -> Option<NonNull<c_void>> {
-    // SAFETY: the callers pass `RTLD_NEXT` or an open handle.
+    // SAFETY: the callers pass `RTLD_NEXT`, `RTLD_DEFAULT` or an open handle.
     let found = NonNull::new(unsafe { libc::dlsym(handle, name.as_ptr()) });
     if found.is_none() {
         // SAFETY: it takes no argument. The host must not find our error there.
@@ -75,9 +91,17 @@ pub fn next_symbol(name: &CStr) -> Option<NonNull<c_void>> {
     symbol(libc::RTLD_NEXT, name)
 }
 
+/// The definition that any library would find.
+pub fn global_symbol(name: &CStr) -> Option<NonNull<c_void>> {
+    symbol(libc::RTLD_DEFAULT, name)
+}
+
 /// A library that stays loaded from now on.
 #[derive(Clone, Copy)]
 pub struct Library(NonNull<c_void>);
+
+// SAFETY: any thread may use a handle of the loader's.
+unsafe impl Sync for Library {}
 
 impl Library {
     fn open(path: &Path, flags: c_int) -> Result<Self, String> {
@@ -106,6 +130,13 @@ impl Library {
 
     pub fn symbol(self, name: &CStr) -> Option<NonNull<c_void>> {
         symbol(self.0.as_ptr(), name)
+    }
+
+    /// # Safety
+    /// As for [`function`].
+    pub unsafe fn function<F: Copy>(self, name: &CStr) -> F {
+        // SAFETY: as the caller promises.
+        unsafe { function(self.symbol(name)) }
     }
 }
 

@@ -1,18 +1,25 @@
 //! `libgprofcollect.so`: the part of gprofcollect that lives inside the traced program.
 //!
-//! It exports the entry points that ROCr, the CUDA driver and NVTX look for in a tool, and roctx's functions.
+//! It exports the entry points that ROCr, the CUDA driver and NVTX look for in a tool, one function of
+//! rocprofiler-register's, roctx's functions, and its own for external ids.
 //! Until one of them is called, it has made no thread and no file.
 
 mod api;
 mod cupti;
+mod external;
 mod guard;
+mod hip;
 mod host;
 mod hsa;
 mod latest;
 mod lifecycle;
 mod local;
 mod markers;
+mod missed;
+mod numbering;
 mod nvtx;
+mod register;
 mod roctx;
+mod sdk;
 mod session;
 mod settings;

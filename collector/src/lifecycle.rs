@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_void};
 use gprofcollect_format::summary::summary;
 
 use crate::guard::{guarded, silence_panics};
-use crate::{host, hsa, session, settings};
+use crate::{api, host, hsa, missed, session, settings};
 
 unsafe extern "C" {
     /// glibc's `atexit` that passes the exit status. The library is linked so that it is never unloaded.
@@ -24,7 +24,7 @@ extern "C" fn loaded() {
         for (name, value) in settings::exports() {
             // SAFETY: a preloaded library starts before the program's threads, and one that is loaded later
             // exports nothing.
-            unsafe { host::set_variable(name, &value) };
+            unsafe { host::set_variable(name, Some(&value)) };
         }
         // SAFETY: the handlers are functions of the right types in a library that stays loaded. Being
         // registered this early, `exiting` runs after the program's handlers and its libraries' destructors.
@@ -38,6 +38,7 @@ extern "C" fn loaded() {
 
 extern "C" fn forked() {
     session::disown();
+    missed::forget();
 }
 
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
@@ -46,6 +47,8 @@ extern "C" fn exiting(status: c_int, _: *mut c_void) {
         return;
     }
     guarded(hsa::exiting);
+    guarded(missed::exiting);
+    guarded(|| session::current().map(api::warn_of_unmatched_patterns));
     guarded(|| {
         let Some(settings) = settings::get().filter(|_| !session::was_refused()) else { return };
         let report = session::current().and_then(|session| session.close(status as u8));

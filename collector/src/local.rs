@@ -1,10 +1,10 @@
-//! What each thread of the host keeps: its producer, and the ranges that it has pushed.
+//! What each thread of the host keeps: its producer, what it has pushed, and the call that it is in.
 
 use std::cell::RefCell;
 
 use gprofcollect_format::clock;
 use gprofcollect_format::pool::{Entry, Producer, Ticket};
-use gprofcollect_format::records::{Origin, Record};
+use gprofcollect_format::records::{Details, Direction, Origin, Record};
 
 use crate::session::Session;
 
@@ -23,7 +23,17 @@ struct Pushed {
     name: usize,
 }
 
+/// The API call that a thread is in, to which the work that it submits is put down. All 0 outside any.
+#[derive(Clone, Copy, Default)]
+pub struct Cause {
+    pub correlation_id: u64,
+    /// As in [`Details`].
+    pub stream: u64,
+}
+
 pub struct Local {
+    pub cause: Cause,
+    pub external_ids: Vec<u64>,
     session: &'static Session,
     /// `None` only while this is being dropped.
     producer: Option<Producer<'static>>,
@@ -68,6 +78,8 @@ impl Local {
     fn new(session: &'static Session) -> Self {
         let thread_id = nix::unistd::gettid().as_raw() as u32;
         Self {
+            cause: Cause::default(),
+            external_ids: Vec::new(),
             session,
             producer: Some(session.pool.producer()),
             thread_id,
@@ -96,27 +108,43 @@ impl Local {
         self.producer.as_mut()?.fetch(R::KIND, record.words(), text).ok()
     }
 
-    /// As [`fetch`](Self::fetch), with a text in two parts.
+    /// As [`fetch`](Self::fetch), with a text that `compose` puts together.
     #[inline]
-    pub fn fetch_joined<R: Record>(
+    pub fn fetch_composed<R: Record>(
         &mut self,
         record: &R,
-        [first, second]: [&[u8]; 2],
+        compose: impl FnOnce(&mut Vec<u8>),
     ) -> Option<Entry<'static>> {
-        if first.is_empty() {
-            return self.fetch(record, second);
-        }
         self.text.clear();
-        self.text.extend_from_slice(first);
-        self.text.extend_from_slice(second);
+        compose(&mut self.text);
         self.producer.as_mut()?.fetch(R::KIND, record.words(), &self.text).ok()
     }
 
-    /// Fetches an entry whose text is the innermost range's name. A failure is for the caller to count.
+    /// Fetches an entry for GPU work that this thread submits now. A failure is for the caller to count.
     #[inline]
-    pub fn fetch_in_range<R: Record>(&mut self, record: &R) -> Option<Entry<'static>> {
-        let name = self.pushed.last().map_or(&[][..], |range| &self.names[range.name..]);
-        self.producer.as_mut()?.fetch_uncounted(R::KIND, record.words(), name).ok()
+    pub fn fetch_work<R: Record>(
+        &mut self,
+        direction: Direction,
+        make: impl FnOnce(Origin) -> R,
+    ) -> Option<Entry<'static>> {
+        let (mut origin, external_id, Cause { correlation_id, stream }) =
+            (self.origin(), self.external_id(), self.cause);
+        let mut text = self.pushed.last().map_or(&[][..], |range| &self.names[range.name..]);
+        if correlation_id != 0 || external_id != 0 || direction != Direction::default() {
+            let details = Details { correlation_id, external_id, stream, direction, ..Details::default() };
+            details.write_text(None, text, &mut self.text);
+            (origin.has_details, text) = (1, &self.text);
+        }
+        self.producer.as_mut()?.fetch_uncounted(R::KIND, make(origin).words(), text).ok()
+    }
+
+    #[inline]
+    pub fn external_id(&self) -> u64 {
+        self.external_ids.last().copied().unwrap_or(0)
+    }
+
+    pub fn thread_id(&self) -> u32 {
+        self.thread_id
     }
 
     pub fn depth(&self) -> usize {

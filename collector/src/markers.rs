@@ -31,12 +31,18 @@ pub fn session() -> Option<&'static Session> {
     session::begun().filter(|session| session.trace.ranges)
 }
 
+/// `text` in at most `bytes` bytes, ending in an ellipsis if it was cut.
+#[inline]
+pub fn cut(text: &[u8], bytes: usize) -> Cow<'_, [u8]> {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    shorten(&String::from_utf8_lossy(&text[..=bytes]), bytes).as_bytes().to_vec().into()
+}
+
 /// `name`, cut to the length that is kept.
 pub fn bounded(name: &[u8]) -> Cow<'_, [u8]> {
-    if name.len() <= MAX_NAME_BYTES {
-        return name.into();
-    }
-    shorten(&String::from_utf8_lossy(&name[..=MAX_NAME_BYTES]), MAX_NAME_BYTES).as_bytes().to_vec().into()
+    cut(name, MAX_NAME_BYTES)
 }
 
 fn open(
@@ -49,7 +55,13 @@ fn open(
     let range_id = session.pool.offer(Range::KIND);
     let (depth, domain_bytes) = (local.depth() as u32, domain.len() as u64);
     let range = Range { range_id, origin: local.origin(), end: 0, kind, depth, domain_bytes, vendor_id };
-    (range_id, local.fetch_joined(&range, [domain, name]))
+    let entry = match domain {
+        [] => local.fetch(&range, name),
+        _ => local.fetch_composed(&range, |text| {
+            [domain, name].iter().for_each(|part| text.extend_from_slice(part))
+        }),
+    };
+    (range_id, entry)
 }
 
 fn close(entry: Entry<'_>) {

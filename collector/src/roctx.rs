@@ -24,7 +24,6 @@ fn vendor() -> &'static Vendor {
     VENDOR.get().unwrap_or_else(|| VENDOR.set(host::unobtrusively(find_vendor)))
 }
 
-#[allow(clippy::missing_transmute_annotations, reason = "the fields state the types")]
 fn find_vendor() -> Vendor {
     // Python loads libraries privately, where `RTLD_NEXT` does not look.
     let private = host::libraries(&["libroctx64", "librocprofiler-sdk-roctx"]);
@@ -32,15 +31,14 @@ fn find_vendor() -> Vendor {
         host::next_symbol(name)
             .or_else(|| private.iter().find_map(|library| Library::loaded(library)?.symbol(name)))
     };
-    use std::mem::transmute;
     // SAFETY: these are the functions' types in roctx.h.
     unsafe {
         Vendor {
-            mark: transmute(find(c"roctxMarkA")),
-            push: transmute(find(c"roctxRangePushA")),
-            pop: transmute(find(c"roctxRangePop")),
-            start: transmute(find(c"roctxRangeStartA")),
-            stop: transmute(find(c"roctxRangeStop")),
+            mark: host::function(find(c"roctxMarkA")),
+            push: host::function(find(c"roctxRangePushA")),
+            pop: host::function(find(c"roctxRangePop")),
+            start: host::function(find(c"roctxRangeStartA")),
+            stop: host::function(find(c"roctxRangeStop")),
         }
     }
 }

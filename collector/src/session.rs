@@ -10,10 +10,10 @@ use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use gprofcollect_format::options::Trace;
+use gprofcollect_format::options::{Options, Trace};
 use gprofcollect_format::pool::{AttachError, Config, Pool};
 use gprofcollect_format::process::Process;
-use gprofcollect_format::records::{Diagnostic, Kernel, Loss, Record, Severity};
+use gprofcollect_format::records::{Backend, Diagnostic, Kernel, Loss, Record, Severity};
 use gprofcollect_format::summary::Report;
 use gprofcollect_format::writer::{self, Exit, Writer};
 use gprofcollect_format::{clock, handover};
@@ -39,6 +39,8 @@ const TRIED: u8 = 2;
 
 pub struct Session {
     pub pool: Pool,
+    pub options: &'static Options,
+    /// A copy of that in `options`, for the launch path.
     pub trace: Trace,
     pub pid: u32,
     /// What the writer adds to steady times.
@@ -118,6 +120,7 @@ impl Session {
         };
         let session = SESSION.set(Self {
             pool,
+            options: &settings.options,
             trace: settings.options.trace,
             pid: std::process::id(),
             epoch_offset: process.epoch_offset,
@@ -193,6 +196,11 @@ impl Session {
             entry.release();
         }
         id
+    }
+
+    /// Records that a backend has attached.
+    pub fn introduce(&self, backend: &str, libraries: &str) {
+        self.define(|_| Backend { time: clock::now() }, format!("{backend} {libraries}").as_bytes());
     }
 
     /// Tells the user, now and in `diagnostics`.

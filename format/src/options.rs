@@ -30,6 +30,29 @@ pub struct Trace {
     pub driver: bool,
 }
 
+impl Trace {
+    /// Whether kernels or copies are recorded.
+    #[inline]
+    pub fn has_work(self) -> bool {
+        self.kernels || self.copies
+    }
+}
+
+/// Which interface records AMD's GPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BackendChoice {
+    /// The cheapest that is known to suit this ROCm.
+    #[default]
+    Auto,
+    /// ROCr's tool interface.
+    Hsa,
+    /// rocprofiler-sdk.
+    Sdk,
+}
+
+/// The most names that one filter of calls takes.
+pub const MAX_PATTERNS: usize = 64;
+
 /// The settings, parsed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each field has its help in `SETTINGS`")]
@@ -41,6 +64,10 @@ pub struct Options {
     pub on_full: OnFull,
     pub quiet: bool,
     pub cupti: Option<PathBuf>,
+    pub backend: BackendChoice,
+    pub api_include: Vec<String>,
+    pub api_exclude: Vec<String>,
+    pub api_args: bool,
 }
 
 /// One option.
@@ -58,6 +85,9 @@ pub struct Setting {
     apply: fn(&mut Options, &OsStr) -> Result<(), String>,
 }
 
+/// The value of an option that adds up when it is given twice.
+pub const LIST: &str = "LIST";
+
 /// The dataset's directory.
 pub const OUTPUT: Setting = Setting {
     flag: "output",
@@ -73,7 +103,7 @@ pub const TRACE: Setting = Setting {
     flag: "trace",
     short: &[],
     variable: "GPROFCOLLECT_TRACE",
-    value: Some("LIST"),
+    value: Some(LIST),
     help: "What to record, of kernels, copies, ranges, launches, api, driver, allocations and all; \
            +NAME adds to the default [default: kernels,copies,ranges]",
     apply: |options, value| set(&mut options.trace, parse_trace(&word(value))),
@@ -99,10 +129,45 @@ pub const CUPTI: Setting = Setting {
     apply: |options, value| set(&mut options.cupti, existing(value).map(Some)),
 };
 
+/// Which backend.
+pub const BACKEND: Setting = Setting {
+    flag: "backend",
+    short: &[],
+    variable: "GPROFCOLLECT_BACKEND",
+    value: Some("auto|hsa|sdk"),
+    help: "The interface for AMD GPUs [default: auto, which is hsa up to ROCm 7.0, and then rocprofiler-sdk]",
+    apply: |options, value| set(&mut options.backend, parse_backend(&word(value))),
+};
+
 /// Every option.
-pub const SETTINGS: [Setting; 7] = [
+pub const SETTINGS: [Setting; 11] = [
     OUTPUT,
     TRACE,
+    Setting {
+        flag: "api-include",
+        short: &[],
+        variable: "GPROFCOLLECT_API_INCLUDE",
+        value: Some(LIST),
+        help: "Record only the API calls with these names, in which * and ? are wild",
+        apply: |options, value| set(&mut options.api_include, parse_patterns(value)),
+    },
+    Setting {
+        flag: "api-exclude",
+        short: &[],
+        variable: "GPROFCOLLECT_API_EXCLUDE",
+        value: Some(LIST),
+        help: "Leave out the API calls with these names",
+        apply: |options, value| set(&mut options.api_exclude, parse_patterns(value)),
+    },
+    Setting {
+        flag: "api-args",
+        short: &[],
+        variable: "GPROFCOLLECT_API_ARGS",
+        value: None,
+        help: "Record the arguments of HIP and HSA calls",
+        apply: |options, value| set(&mut options.api_args, parse_switch(&word(value))),
+    },
+    BACKEND,
     Setting {
         flag: "pool-size",
         short: &[],
@@ -152,6 +217,10 @@ impl Default for Options {
             on_full: pool.on_full,
             quiet: false,
             cupti: None,
+            backend: BackendChoice::Auto,
+            api_include: Vec::new(),
+            api_exclude: Vec::new(),
+            api_args: false,
         }
     }
 }
@@ -173,6 +242,11 @@ impl Options {
                 (setting.apply)(&mut options, &value)
             };
             applied.map_err(|fix| format!("{source}{}: {fix}", value.display()))?;
+        }
+        let Self { trace, api_include, api_exclude, api_args, .. } = &mut options;
+        let concerns_calls = *api_args || !api_include.is_empty() || !api_exclude.is_empty();
+        if concerns_calls && !(trace.launches || trace.driver) {
+            (trace.api, trace.launches) = (true, true);
         }
         if let Some(directory) = &mut options.pool_dir {
             *directory = absolute(directory)?;
@@ -268,6 +342,33 @@ fn parse_trace(list: &str) -> Result<Trace, String> {
     Ok(trace)
 }
 
+fn parse_patterns(list: &OsStr) -> Result<Vec<String>, String> {
+    let list = list.to_string_lossy();
+    let patterns: Vec<String> = list
+        .split(|c: char| c == ',' || c.is_whitespace())
+        .filter(|name| !name.is_empty())
+        .map(Into::into)
+        .collect();
+    if patterns.iter().any(|name| name.contains(|c: char| !c.is_ascii_alphanumeric() && !"_*?".contains(c))) {
+        return Err(
+            "give names with commas between, such as hipMemcpy*,hipMalloc, and no regular expression".into(),
+        );
+    }
+    (1..=MAX_PATTERNS)
+        .contains(&patterns.len())
+        .then_some(patterns)
+        .ok_or_else(|| format!("give 1 to {MAX_PATTERNS} names; * stands for many"))
+}
+
+fn parse_backend(text: &str) -> Result<BackendChoice, String> {
+    match text {
+        "auto" => Ok(BackendChoice::Auto),
+        "hsa" => Ok(BackendChoice::Hsa),
+        "sdk" | "rocprofiler-sdk" => Ok(BackendChoice::Sdk),
+        _ => Err("choose auto, hsa or sdk; NVIDIA GPUs need no choice".into()),
+    }
+}
+
 fn parse_size(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
     let shift = match unit {
@@ -334,8 +435,16 @@ mod tests {
     #[test]
     fn an_error_names_the_flag_and_the_value() {
         let sizes = ["32", "9G", "-4M", "1,5M", "nan", "M", "4é"].map(|size| ("pool-size", size));
-        let others =
-            [("trace", "kernel"), ("trace", ","), ("on-full", "wait"), ("output", ""), ("quiet", "2")];
+        let others = [
+            ("trace", "kernel"),
+            ("trace", ","),
+            ("on-full", "wait"),
+            ("output", ""),
+            ("quiet", "2"),
+            ("backend", "cupti"),
+            ("api-include", "hip.*"),
+            ("api-exclude", ","),
+        ];
         for (flag, value) in sizes.into_iter().chain(others) {
             assert!(read(flag, value).unwrap_err().starts_with(&format!("--{flag} {value}: ")), "{value}");
         }

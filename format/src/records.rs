@@ -107,7 +107,7 @@ codes! {
     /// How on-chip memory is split between shared memory and the L1 cache.
     CacheSplit(u8) { ANY = 1 "any", SHARED = 2 "shared", L1 = 3 "l1", EQUAL = 4 "equal", }
     /// The API that a call belongs to.
-    Domain(u32) { CUDA = 1 "cuda", CUDA_DRIVER = 2 "cuda_driver", }
+    Domain(u32) { CUDA = 1 "cuda", CUDA_DRIVER = 2 "cuda_driver", HIP = 3 "hip", HSA = 4 "hsa", AQL = 5 "aql", }
     /// How a marker was made.
     RangeKind(u32) { PUSH = 1 "push", START = 2 "start", MARK = 3 "mark", }
     /// What happened to memory.
@@ -190,6 +190,7 @@ parts! {
     /// What a dispatch packet says.
     Dispatch {
         dispatch_id: u64,
+        /// All ones if unknown.
         queue_index: u64,
         signal_handle: u64,
         device: Device,
@@ -309,7 +310,8 @@ records! {
     /// A definition: a message, which is the text.
     Diagnostic(10, "diagnostics") { time: u64, severity: Severity, }
 
-    /// A call of a vendor's API, fetched as it begins and released as it returns. The text is its name.
+    /// A call of a vendor's API, fetched as it begins and released as it returns. The text is its name and,
+    /// after a space, any arguments.
     Call(11, "api_calls") {
         origin: Origin,
         correlation_id: u64,
@@ -349,6 +351,11 @@ records! {
         /// A flush has not brought in all that came before it.
         outstanding: u64,
     }
+}
+
+impl Call {
+    /// As `end`: it takes no time that could be measured.
+    pub const INSTANT: u64 = u64::MAX;
 }
 
 impl Resources {

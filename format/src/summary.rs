@@ -140,9 +140,7 @@ fn no_work(reports: &[Report]) -> Vec<String> {
             "no GPU work was seen: no process started HIP or CUDA with the collector attached. It may be that",
             "- the program used no GPU, or found none (see `gprofcollect doctor`);",
             "- it cleared its environment, or did the work on another host or in a container;",
-            "- it is static, setuid or 32-bit, or its runtime was refused with a message above;",
-            "- rocprofiler-sdk, which PyTorch can bring in, kept HSA tools out. To trace it in",
-            "  place of that tool, set HSA_TOOLS_DISABLE_REGISTER=1.",
+            "- it is static, setuid or 32-bit, or its runtime was refused with a message above.",
         ]
     };
     reasons.iter().map(|&line| line.into()).collect()

@@ -23,32 +23,33 @@ tables! {
         duration_ns: Delta,
         /// When the launching thread took its place in the queue, or on CUDA, made the call.
         submit_ns: Delta,
-        /// When the collector saw that it had ended. It looks every millisecond, and less often after a pause.
-        /// Null on CUDA.
+        /// When the collector saw that it had ended. The HSA backend looks every millisecond, and less often
+        /// after a pause. Null on CUDA.
         complete_ns: Delta,
         /// `ok`; `untimed`, if it has no GPU times; or `unfinished`, if it was never seen to end.
         status: Category,
-        /// The runtime's stream. Null on the HSA backend, where streams share queues.
+        /// The runtime's stream. HIP's null stream is 0, and its others count from 1. On the HSA backend it takes
+        /// `--trace +launches`.
         stream_id: Int,
         /// Joins `queues`. Null on CUDA.
         queue_id: Int,
-        /// The packet's index in the program's queue. Null on CUDA.
+        /// The packet's index in the program's queue, on the HSA backend.
         queue_index: Delta,
         /// The launching thread's Linux id.
         thread_id: Int,
-        /// The API call that caused it. Joins `api_calls`. Null on the HSA backend.
+        /// The API call that caused it. Joins `api_calls`. On the HSA backend, null unless calls are traced.
         correlation_id: Delta,
-        /// An id that the program supplied.
+        /// The innermost id that the launching thread had pushed with `gprofcollect_push_external_correlation_id`.
         external_id: Delta,
         /// The innermost pushed range that was open on the launching thread. Joins `ranges`.
         range_id: Delta,
         /// That range's name.
         range: Category,
-        /// The graph that it is part of. Null on the HSA backend.
+        /// The graph that it is part of. Null on AMD.
         graph_id: Int,
-        /// Its node in that graph. Null on the HSA backend.
+        /// Its node in that graph. Null on AMD.
         graph_node_id: Delta,
-        /// The range that was open when the node was captured. Null on the HSA backend.
+        /// The range that was open when the node was captured. Null on AMD.
         capture_range: Category,
         /// The grid in blocks, rounded up.
         grid_x: Int,
@@ -76,7 +77,7 @@ tables! {
         scalar_registers: Int,
         /// Work-items per wave.
         wave_size: Int,
-        /// The completion signal that the program gave the packet, if any.
+        /// The completion signal that the program gave the packet, if any, on the HSA backend.
         signal_handle: Int,
         /// Whether a profiler made it run alone.
         serialized: Bool,
@@ -168,26 +169,29 @@ tables! {
 
     /// One row per call of a vendor's API, with `--trace +launches`, `+api` or `+driver`.
     api_calls {
-        /// `cuda` or `cuda_driver`.
+        /// `cuda`, `cuda_driver`, `hip` or `hsa`; or `aql`, for a barrier or vendor packet on the HSA backend.
         domain: Category,
-        /// The function, without a suffix for its version or for per-thread streams.
+        /// The function, without a suffix for its version or for per-thread streams. Of a packet:
+        /// `barrier_and`, `barrier_or`, `barrier_value`, `vendor` or `other`.
         name: Category,
         /// When it began.
         start_ns: Delta,
-        /// How long it took. Null if it never returned.
+        /// How long it took. Null if it never returned, and for a packet.
         duration_ns: Delta,
         /// `ok`, or `unfinished` if it never returned.
         status: Category,
         /// The calling thread.
         thread_id: Int,
-        /// Joins `kernels` and `copies`. A CUDA driver call inside a runtime call has the id of that.
+        /// Joins `kernels` and `copies`. A call or a packet inside another call has the id of that.
         correlation_id: Delta,
         /// As in `kernels`.
         external_id: Delta,
         /// As in `kernels`.
         range_id: Delta,
-        /// The status code that it returned. Null if it returns something else.
+        /// The status code that it returned. Null if it returns something else, and for HIP without the sdk.
         result: Int,
+        /// With `--api-args`, its arguments on entry, as a JSON object of strings. Null on CUDA.
+        args: Text,
     }
 
     /// One row per NVTX or roctx range or mark.
@@ -247,7 +251,8 @@ tables! {
         stream_id: Int,
     }
 
-    /// One row per HSA queue or CUDA stream created or destroyed.
+    /// One row per HSA queue or CUDA stream created or destroyed. The sdk backend has only a `create` for each
+    /// queue that is used, with no time, size or thread.
     queues {
         /// As in `kernels`.
         gpu: Int,
@@ -415,7 +420,7 @@ tables! {
         complete: Bool,
         /// `epoch`: times are nanoseconds since the Unix epoch.
         time_base: Category,
-        /// The interface that recorded GPU work: `hsa` or `cupti`. Null if none attached.
+        /// The interface that recorded GPU work: `hsa`, `sdk` or `cupti`. Null if none attached.
         backend: Category,
         /// The vendor's libraries and their versions.
         libraries: Text,

@@ -8,7 +8,6 @@ use gprofcollect_format::pool::OnFull;
 
 use super::Backend;
 use crate::guard::locked;
-use crate::settings;
 
 pub const BUFFER_BYTES: usize = 1 << 20;
 /// Room after a buffer, for the walk to look past its end.
@@ -36,7 +35,7 @@ pub struct Buffers {
 
 impl Backend {
     pub fn lend(&self) -> Option<*mut u8> {
-        let drops = settings::get().is_some_and(|settings| settings.options.on_full == OnFull::Drop);
+        let drops = self.session.options.on_full == OnFull::Drop;
         self.buffers.lend(drops && self.cupti.version.may_be_refused())
     }
 }

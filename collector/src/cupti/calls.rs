@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use gprofcollect_format::records::{Domain, QueueOperation};
 
 use super::Backend;
-use super::functions::{Function, Role};
+use super::functions::causes_rows;
 use super::launches::{Launch, Name};
+use crate::api::{self, Function, Role};
 use crate::guard::locked;
-use crate::{api, local};
+use crate::local;
 
 struct Thread {
     /// The correlation id of its latest runtime call, which the driver calls inside that share.
@@ -51,11 +52,14 @@ impl Backend {
                 thread.instantiating.set(thread.instantiating.get() + 1);
             }
             let launches_graph = function.role == Role::LaunchGraph && self.has_kernel_nodes.load(Relaxed);
-            if (function.role == Role::Launch || launches_graph) && function.causes_rows {
+            if (function.role == Role::Launch || launches_graph)
+                && causes_rows(function.role, self.session.trace)
+            {
                 thread.events.set(Some(self.buffers.events()));
             }
-            let notes = function.causes_rows && thread.noted.replace(correlation_id) != correlation_id;
-            let records = if nested { function.recorded_when_nested } else { function.recorded };
+            let notes = causes_rows(function.role, self.session.trace)
+                && thread.noted.replace(correlation_id) != correlation_id;
+            let records = function.is_recorded(nested);
             if !notes && !records {
                 return 0;
             }
@@ -64,11 +68,10 @@ impl Backend {
                 let launch = notes.then(|| {
                     let name =
                         self.launches.name(&thread.named, origin.range_id, local.range().unwrap_or_default());
-                    Launch { correlation_id, origin, name }
+                    Launch { correlation_id, external_id: local.external_id(), origin, name }
                 });
-                let call =
-                    api::Begun { domain: function.domain, name: function.name, origin, correlation_id };
-                (launch, if records { api::begin(self.session, local, call) } else { 0 })
+                let call = (origin, correlation_id);
+                (launch, if records { api::begin(self.session, local, function, call, |_| ()) } else { 0 })
             });
             launch.into_iter().for_each(|launch| self.note(launch));
             handle
@@ -87,7 +90,7 @@ impl Backend {
     /// The first call of a program begins before there is a subscriber, so `word` may be anything.
     #[inline]
     pub fn leaving(&self, function: &Function, correlation: u32, word: u64, result: Option<u32>) {
-        if function.recorded {
+        if function.is_recorded(false) {
             api::end(self.session, word, self.launches.widen_current(correlation), result);
         }
         match function.role {
@@ -101,7 +104,7 @@ impl Backend {
             Role::CreateContext => self.flush_if_due(function.role),
             _ => {}
         }
-        if function.causes_rows && result == Some(0) {
+        if causes_rows(function.role, self.session.trace) && result == Some(0) {
             self.flusher.submitted();
         }
     }

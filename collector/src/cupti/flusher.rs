@@ -14,9 +14,10 @@ use gprofcollect_format::records::{Held, Part, Record};
 use gprofcollect_nvidia::errors::explain;
 
 use super::buffers::BUFFER_BYTES;
-use super::functions::Role;
+
 use super::library::Failure;
 use super::{Backend, describe, hooks};
+use crate::api::Role;
 use crate::guard::{guarded, locked};
 use crate::session::Session;
 

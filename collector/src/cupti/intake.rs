@@ -248,6 +248,7 @@ impl Intake {
         let is_named = backend.launches.read_name(name, &mut self.range);
         self.without_launch += u64::from(launch.is_none());
         details.correlation_id = correlation_id;
+        details.external_id = launch.map_or(0, |launch| launch.external_id);
         details.stream = u64::from(work.stream) + 1;
         (details.graph_id, details.graph_node_id) = (work.graph_id, work.graph_node_id);
         details.range_is_nameless = (!is_named).into();
@@ -307,6 +308,7 @@ impl Intake {
             scratch_bytes: resources.scratch_bytes,
             block: [record.blockX, record.blockY, record.blockZ].map(|size| narrow(size as u32)),
             grid_counts_blocks: 1,
+            queue_index: u64::MAX,
             ..Dispatch::default()
         };
         let (outcome, origin) =

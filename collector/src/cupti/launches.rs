@@ -27,6 +27,7 @@ impl Name {
 #[derive(Clone, Copy)]
 pub struct Launch {
     pub correlation_id: u64,
+    pub external_id: u64,
     pub origin: Origin,
     pub name: Name,
 }

@@ -106,11 +106,7 @@ impl Cupti {
             version,
             table,
             // SAFETY: that is its type in CUPTI's header.
-            subscribe_v2: unsafe {
-                transmute::<Option<NonNull<c_void>>, Option<SubscribeV2>>(
-                    library.symbol(c"cuptiSubscribe_v2"),
-                )
-            },
+            subscribe_v2: unsafe { library.function(c"cuptiSubscribe_v2") },
         })
     }
 

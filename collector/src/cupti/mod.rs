@@ -26,9 +26,8 @@ use std::sync::atomic::AtomicBool;
 use std::{env, fs};
 
 use cupti_sys::*;
-use gprofcollect_format::clock;
-use gprofcollect_format::options::Trace;
-use gprofcollect_format::records::{self, Kernel, Severity};
+
+use gprofcollect_format::records::{Kernel, Severity};
 use gprofcollect_nvidia::errors::{MULTIPLE_SUBSCRIBERS, explain};
 use gprofcollect_nvidia::release::{major_of, newest_cuda};
 use gprofcollect_nvidia::search::Search;
@@ -40,9 +39,9 @@ use self::intake::Intake;
 use self::launches::Launches;
 use self::library::{Cupti, Failure, Subscriber};
 use crate::guard::locked;
+use crate::host;
 use crate::latest::Latest;
 use crate::session::Session;
-use crate::{host, settings};
 
 const MAX_NOTICES: usize = 16;
 
@@ -68,10 +67,6 @@ fn recording() -> Option<&'static Backend> {
     BACKEND.get().filter(|backend| backend.session.is_recording())
 }
 
-fn traces_work(trace: Trace) -> bool {
-    trace.kernels || trace.copies
-}
-
 fn driver() -> Option<PathBuf> {
     // The file behind the links has the driver's version in its name.
     host::libraries(&["libcuda.so"]).into_iter().next().map(|path| fs::canonicalize(&path).unwrap_or(path))
@@ -79,7 +74,7 @@ fn driver() -> Option<PathBuf> {
 
 /// The program's own copy if it has one, since two in one process do not work. Else the best that loads.
 fn find_cupti(session: &Session) -> Result<Cupti, String> {
-    let chosen = settings::get().and_then(|settings| settings.options.cupti.clone());
+    let chosen = session.options.cupti.clone();
     if let Some(path) = host::libraries(&["libcupti.so", "libcupti-"]).first() {
         let [own, asked] = [Some(path), chosen.as_ref()].map(|path| fs::canonicalize(path?).ok());
         if own.zip(asked).is_some_and(|(own, asked)| !own.starts_with(asked)) {
@@ -130,7 +125,7 @@ fn attach(session: &'static Session) -> Result<(), String> {
     }
     let backend = BACKEND.set(Backend {
         session,
-        functions: Functions::list(&cupti, session.trace),
+        functions: Functions::list(&cupti, session.options),
         launches: Launches::new(),
         buffers: Buffers::default(),
         flusher: Flusher::new(session)?,
@@ -142,7 +137,7 @@ fn attach(session: &'static Session) -> Result<(), String> {
     backend.enable(subscriber).map_err(refused)?;
     backend.start_flusher()?;
     hooks::flush_at_exit();
-    session.define(|_| records::Backend { time: clock::now() }, format!("cupti {libraries}").as_bytes());
+    session.introduce("cupti", &libraries);
     Ok(())
 }
 
@@ -160,7 +155,7 @@ impl Backend {
         optional(cupti.use_system_thread_ids(), "`overheads` has wrong thread ids");
         cupti.register_buffers(hooks::request_buffer, hooks::complete_buffer)?;
         cupti.enable_activity(CUPTI_ACTIVITY_KIND_DEVICE)?;
-        if traces_work(trace) {
+        if trace.has_work() {
             // Without the last two, a graph with such nodes leaks GPU memory until times go wrong.
             for kind in [
                 CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
@@ -183,7 +178,7 @@ impl Backend {
             CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING,
         ];
         let nodes = [CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED];
-        for id in streams.into_iter().chain(nodes.into_iter().filter(|_| traces_work(trace))) {
+        for id in streams.into_iter().chain(nodes.into_iter().filter(|_| trace.has_work())) {
             optional(
                 cupti.enable_callback(subscriber, CUPTI_CB_DOMAIN_RESOURCE, id),
                 "streams or capture ranges are missing",

@@ -85,6 +85,7 @@ mod tests {
     fn held_back_work_and_graphs_find_their_launches_after_any_number_of_others() {
         let launch = |id| Launch {
             correlation_id: id,
+            external_id: 0,
             origin: Origin { time: id, ..Origin::default() },
             name: Name::EMPTY,
         };

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use gprofcollect_format::clock;
-use gprofcollect_format::records::{Outcome, Place, Record, Status, Transfer};
+use gprofcollect_format::records::{Direction, Outcome, Place, Record, Status, Transfer};
 
 use super::Backend;
 use super::signal::Signal;
@@ -38,12 +38,12 @@ impl Backend {
         let (src, dst) = (self.session.trace.copies && bytes > 0).then(places)?;
         let outcome = Outcome { status: Status::UNFINISHED, ..Outcome::default() };
         let copy_id = self.session.pool.offer(Transfer::KIND);
-        let (time, entry) = local::with(self.session, |local| {
-            let origin = local.origin();
-            (
-                origin.time,
-                local.fetch_in_range(&Transfer { outcome, origin, copy_id, dispatch_id: 0, bytes, src, dst }),
-            )
+        let mut time = 0;
+        let entry = local::with(self.session, |local| {
+            local.fetch_work(Direction::default(), |origin| {
+                time = origin.time;
+                Transfer { outcome, origin, copy_id, dispatch_id: 0, bytes, src, dst }
+            })
         });
         let Some(work) = Work::new([entry, None]) else {
             self.session.pool.count_dropped(Transfer::KIND);

@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use gprofcollect_format::records::{Allocation, Device, Memory, MemoryOperation, Place, Segment};
 use hsa_sys::*;
 
-use super::runtime::LoadedObject;
-use super::{Backend, locked};
-use crate::local;
+use super::{Agents, Backend, LoadedObject, Runtime, locked};
+use crate::local::{self, Cause};
+use crate::session::Session;
 
 /// What a program frees memory by.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -27,18 +27,74 @@ fn blank(operation: MemoryOperation) -> Allocation {
     Allocation { operation, flags: u64::MAX, ..Allocation::default() }
 }
 
-impl Backend {
-    /// Where an address is. Of some memory, such as managed memory, ROCr knows nothing.
-    pub fn place(&self, address: u64) -> Place {
-        let info = self.runtime.pointer(address);
-        let (device, memory) = match (info.type_, self.agents.gpu(info.agentOwner.handle)) {
-            (HSA_EXT_POINTER_TYPE_UNKNOWN, _) => Default::default(),
-            (HSA_EXT_POINTER_TYPE_LOCKED, _) => (Device::default(), Memory::PAGEABLE),
-            (_, Some(gpu)) => (gpu.device, Memory::DEVICE),
-            (HSA_EXT_POINTER_TYPE_HSA, None) => (Device::default(), Memory::PINNED),
-            _ => Default::default(),
+fn note(session: &'static Session, allocation: Allocation) {
+    let Cause { correlation_id, .. } = local::with(session, |local| local.cause);
+    local::record(session, |_, origin| Allocation { origin, correlation_id, ..allocation });
+}
+
+/// Where an address is. Of some memory, such as managed memory, ROCr knows nothing.
+pub fn place(runtime: &Runtime, agents: &Agents, address: u64) -> Place {
+    let info = runtime.pointer(address);
+    let (device, memory) = match (info.type_, agents.gpu(info.agentOwner.handle)) {
+        (HSA_EXT_POINTER_TYPE_UNKNOWN, _) => Default::default(),
+        (HSA_EXT_POINTER_TYPE_LOCKED, _) => (Device::default(), Memory::PAGEABLE),
+        (_, Some(gpu)) => (gpu.device, Memory::DEVICE),
+        (HSA_EXT_POINTER_TYPE_HSA, None) => (Device::default(), Memory::PINNED),
+        _ => Default::default(),
+    };
+    Place { address, device, memory, padding: 0 }
+}
+
+/// The loader takes its memory from inside ROCr, where no hook sees it.
+pub fn code_memory(
+    session: &'static Session,
+    operation: MemoryOperation,
+    device: Device,
+    object: &LoadedObject,
+) {
+    if session.trace.allocations {
+        let (address, bytes, memory) = (object.base, object.bytes, Memory::DEVICE);
+        note(session, Allocation { address, bytes, device, memory, is_code: 1, ..blank(operation) });
+    }
+}
+
+impl Sizes {
+    /// `owner` is `None` for the host. `pool` is the segment and the flags, if they are known.
+    pub fn allocated(
+        &self,
+        session: &'static Session,
+        block: Block,
+        bytes: u64,
+        owner: Option<Device>,
+        pool: (Segment, Option<u32>),
+    ) {
+        let allocation = Allocation {
+            address: if let Block::Address(address) = block { address } else { 0 },
+            bytes,
+            device: owner.unwrap_or_default(),
+            memory: if owner.is_some() { Memory::DEVICE } else { Memory::PINNED },
+            ..blank(MemoryOperation::ALLOCATE)
         };
-        Place { address, device, memory, padding: 0 }
+        locked(&self.0).insert(block, allocation);
+        note(
+            session,
+            Allocation { segment: pool.0, flags: pool.1.map_or(u64::MAX, Into::into), ..allocation },
+        );
+    }
+
+    /// Called before the memory goes, since another thread may then get the same address. A block that
+    /// was never allocated makes no row.
+    pub fn freeing(&self, session: &'static Session, block: Block) {
+        let allocation = locked(&self.0).remove(&block);
+        if let Some(allocation) = allocation {
+            note(session, Allocation { operation: MemoryOperation::FREE, ..allocation });
+        }
+    }
+}
+
+impl Backend {
+    pub fn place(&self, address: u64) -> Place {
+        place(&self.runtime, &self.agents, address)
     }
 
     /// As `place`, but memory that ROCr does not know belongs to the agent that the program named.
@@ -50,21 +106,8 @@ impl Backend {
         }
     }
 
-    fn note(&self, allocation: Allocation) {
-        local::record(self.session, |_, origin| Allocation { origin, ..allocation });
-    }
-
     pub fn allocated(&self, pool: u64, block: Block, bytes: usize) {
         let (segment, flags) = self.runtime.pool(pool);
-        let owner = self.agents.owner_of_pool(pool);
-        let allocation = Allocation {
-            address: if let Block::Address(address) = block { address } else { 0 },
-            bytes: bytes as u64,
-            device: owner.map(|gpu| gpu.device).unwrap_or_default(),
-            memory: if owner.is_some() { Memory::DEVICE } else { Memory::PINNED },
-            ..blank(MemoryOperation::ALLOCATE)
-        };
-        locked(&self.sizes.0).insert(block, allocation);
         let segment = match segment {
             Some(HSA_AMD_SEGMENT_GLOBAL) => Segment::GLOBAL,
             Some(HSA_AMD_SEGMENT_READONLY) => Segment::READONLY,
@@ -72,16 +115,8 @@ impl Backend {
             Some(HSA_AMD_SEGMENT_GROUP) => Segment::GROUP,
             _ => Segment::default(),
         };
-        self.note(Allocation { segment, flags: flags.map_or(u64::MAX, Into::into), ..allocation });
-    }
-
-    /// Called before the memory goes, since another thread may then get the same address. A block that
-    /// was never allocated makes no row.
-    pub fn freeing(&self, block: Block) {
-        let allocation = locked(&self.sizes.0).remove(&block);
-        if let Some(allocation) = allocation {
-            self.note(Allocation { operation: MemoryOperation::FREE, ..allocation });
-        }
+        let owner = self.agents.owner_of_pool(pool).map(|gpu| gpu.device);
+        self.sizes.allocated(self.session, block, bytes as u64, owner, (segment, flags));
     }
 
     pub fn granted(&self, address: u64, bytes: Option<usize>, agents: impl Iterator<Item = u64>) {
@@ -93,21 +128,7 @@ impl Backend {
             memory: self.place(address).memory,
             ..blank(MemoryOperation::GRANT)
         };
-        agents.for_each(|agent| self.note(Allocation { device: self.agents.device(agent), ..grant }));
-    }
-
-    /// The loader takes its memory from inside ROCr, where no hook sees it.
-    pub fn code_memory(&self, operation: MemoryOperation, object: &LoadedObject) {
-        if self.session.trace.allocations {
-            let (address, bytes, device) = (object.base, object.bytes, self.agents.device(object.agent));
-            self.note(Allocation {
-                address,
-                bytes,
-                device,
-                memory: Memory::DEVICE,
-                is_code: 1,
-                ..blank(operation)
-            });
-        }
+        agents
+            .for_each(|agent| note(self.session, Allocation { device: self.agents.device(agent), ..grant }));
     }
 }

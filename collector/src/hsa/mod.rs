@@ -1,7 +1,9 @@
 //! The HSA backend: a tool that ROCr loads, which sees each packet through an intercept queue.
 //!
-//! `hooks` are the C entry points, and `runtime` makes ROCr's calls safe. The rest is safe code.
+//! `hooks` are the C entry points, and `runtime` makes ROCr's calls safe. The rest is safe code. What is
+//! public here the sdk backend uses too.
 
+mod barriers;
 mod blit;
 mod code;
 mod copies;
@@ -26,14 +28,16 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use gprofcollect_format::clock;
-use gprofcollect_format::records::{self, Severity};
-
+use self::barriers::Barriers;
 use self::code::Code;
-use self::memory::Sizes;
+pub use self::code::{define_object, symbol};
+pub use self::hooks::{attach, is_running};
+pub use self::memory::{Block, Sizes, code_memory, place};
 use self::queues::Queues;
-use self::runtime::Runtime;
-use self::topology::Agents;
+pub use self::runtime::{KernelSymbol, LoadedObject, Runtime};
+pub use self::tables::{Api, Tables};
+pub use self::timing::Work;
+pub use self::topology::Agents;
 use self::watch::Watches;
 use crate::guard::{guarded, locked};
 use crate::host;
@@ -58,6 +62,7 @@ struct Backend {
     watches: Watches,
     code: Code,
     sizes: Sizes,
+    barriers: Barriers,
     /// Whether ROCr has been told to time copies.
     timing_copies: AtomicBool,
     /// Set by the poller itself, once it runs.
@@ -68,6 +73,19 @@ struct Backend {
     exiting: AtomicBool,
     /// Set once the poller is to leave the runtime alone.
     finished: AtomicBool,
+}
+
+pub fn is_attached() -> bool {
+    BACKEND.get().is_some_and(|backend| !backend.finished.load(SeqCst))
+}
+
+/// The names of the files of ROCr and HIP, which have their versions in them.
+pub fn libraries() -> String {
+    let libraries = host::libraries(&["libhsa-runtime64", "libamdhip64"]).into_iter();
+    let names = libraries.map(|path| {
+        fs::canonicalize(&path).unwrap_or(path).file_name().unwrap_or_default().display().to_string()
+    });
+    names.collect::<Vec<_>>().join(", ")
 }
 
 /// Collects what has ended, for the last time, as the program exits.
@@ -101,6 +119,7 @@ impl Backend {
             watches: Watches::new(),
             code: Code::default(),
             sizes: Sizes::default(),
+            barriers: Barriers::new(session.options),
             timing_copies: false.into(),
             poller: OnceLock::new(),
             polling: Mutex::new(()),
@@ -110,24 +129,8 @@ impl Backend {
         let poll = move || guarded(|| backend.poll()).unwrap_or_default();
         let poller = host::unobtrusively(|| thread::Builder::new().name("gprof-poller".into()).spawn(poll));
         poller.map_err(|error| format!("cannot start a thread: {error}"))?;
-        backend.introduce();
+        session.introduce("hsa", &libraries());
         Ok(backend)
-    }
-
-    fn introduce(&self) {
-        let libraries = host::libraries(&["libhsa-runtime64", "libamdhip64"]).into_iter().map(|path| {
-            // The file behind the links has the full version in its name.
-            fs::canonicalize(&path).unwrap_or(path).file_name().unwrap_or_default().display().to_string()
-        });
-        let text = format!("hsa {}", libraries.collect::<Vec<_>>().join(", "));
-        self.session.define(|_| records::Backend { time: clock::now() }, text.as_bytes());
-        if self.runtime.overflows_on_large_batches() {
-            self.session.diagnose(
-                Severity::WARNING,
-                "ROCm 7.2 to 7.12 can crash under any tracer when more than 256 packets are submitted at once, \
-                 as large graphs do; if so, use 7.13, or set ROC_AQL_QUEUE_SIZE=256 (which can hang RCCL)",
-            );
-        }
     }
 
     /// Polling costs the launching threads nothing, where an interrupt per kernel would.

@@ -77,6 +77,26 @@ impl Packet {
             && self.0[offset_of!(Extended, amd_format)] == HSA_AMD_PACKET_TYPE_EXT_KERNEL_DISPATCH
     }
 
+    /// What [`other_name`](Self::other_name) can give.
+    pub const OTHER_NAMES: [&str; 5] = ["barrier_and", "barrier_or", "barrier_value", "vendor", "other"];
+
+    /// The kind of a packet that is no dispatch.
+    pub fn other_name(&self) -> &'static str {
+        Self::OTHER_NAMES[match self.kind() {
+            HSA_PACKET_TYPE_BARRIER_AND => 0,
+            HSA_PACKET_TYPE_BARRIER_OR => 1,
+            HSA_PACKET_TYPE_VENDOR_SPECIFIC if u32::from(self.0[2]) == HSA_AMD_PACKET_TYPE_BARRIER_VALUE => 2,
+            HSA_PACKET_TYPE_VENDOR_SPECIFIC => 3,
+            _ => 4,
+        }]
+    }
+
+    /// Whether this is `original` as another tool has passed it on. A dispatch may have that tool's signal.
+    pub fn stands_for(&self, original: &Self) -> bool {
+        let end = if self.dispatch().is_some() { SIGNAL } else { self.0.len() };
+        self.kind() == original.kind() && self.0[2..end] == original.0[2..end]
+    }
+
     /// The completion signal as a number. Some vendor packets have other data there.
     #[inline]
     pub fn signal_handle(&self) -> u64 {
@@ -116,7 +136,6 @@ impl Packet {
             return None;
         };
         let dispatch = Dispatch {
-            signal_handle: self.signal_handle(),
             grid,
             grid_counts_blocks,
             block: field!(self, Ordinary, workgroup_size_x),

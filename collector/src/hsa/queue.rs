@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use gprofcollect_format::clock;
 use gprofcollect_format::pool::{Entry, Ticket};
 use gprofcollect_format::records::{
-    Device, Dispatch, Kernel, Origin, Outcome, Part, Place, Record, Status, Transfer,
+    Device, Direction, Dispatch, Kernel, Origin, Outcome, Part, Place, Record, Status, Transfer,
 };
 use ringbuf::traits::{Consumer, Observer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
@@ -27,7 +27,7 @@ use super::packet::Packet;
 use super::signal::Signal;
 use super::timing::Work;
 use super::{Backend, locked};
-use crate::local;
+use crate::{local, missed};
 
 /// Signals are made in batches, when more kernels are in flight than ever before on that queue.
 const SIGNAL_BATCH: usize = 256;
@@ -41,6 +41,13 @@ const INDEX_SHIFT: u32 = Ticket::BITS + 1;
 struct Running {
     signal: Signal,
     work: Work,
+}
+
+/// A packet as the program wrote it.
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub index: u64,
+    pub signal_handle: u64,
 }
 
 /// What the dispatch callback owns. ROCr runs it for one queue at a time.
@@ -70,6 +77,8 @@ pub struct Queue {
     pub device: Device,
     /// The address and the number of packets of the ring that the program writes.
     pub ring: (usize, u32),
+    /// Whether another tool intercepts it too, and gets the packets first.
+    pub is_shared: bool,
     /// By packet index. Threads can hold places beyond the ring's end while they wait, so it is twice as long.
     reservations: Box<[AtomicU64]>,
     /// The index after the last packet that was submitted.
@@ -83,7 +92,14 @@ fn tag(index: u64) -> u64 {
 }
 
 impl Queue {
-    pub fn new(backend: &Backend, id: u64, agent: u64, ring: (usize, u32), pacer: Option<Pacer>) -> Self {
+    pub fn new(
+        backend: &Backend,
+        id: u64,
+        agent: u64,
+        ring: (usize, u32),
+        pacer: Option<Pacer>,
+        is_shared: bool,
+    ) -> Self {
         let capacity = (2 * ring.1 as usize).max(4 * SIGNAL_BATCH).next_power_of_two();
         let (running, incoming) = HeapRb::new(capacity).split();
         let (recycler, recycled) = HeapRb::new(capacity).split();
@@ -104,6 +120,7 @@ impl Queue {
             agent,
             device: backend.agents.device(agent),
             ring,
+            is_shared,
             reservations: (0..capacity).map(|_| 0.into()).collect(),
             submitted: 0.into(),
             submitter: submitter.into(),
@@ -122,9 +139,10 @@ impl Queue {
         // Up to here no earlier packet still needs the same reservation, so this thread has it to itself.
         let limit = self.submitted.load(Acquire) + self.reservations.len() as u64;
         local::with(backend.session, |local| {
-            let record = Kernel { origin: local.origin(), ..Kernel::default() };
             for index in first..first.saturating_add(count).min(limit) {
-                let ticket = local.fetch_in_range(&record).map(Entry::into_ticket);
+                let ticket = local
+                    .fetch_work(Direction::default(), |origin| Kernel { origin, ..Kernel::default() })
+                    .map(Entry::into_ticket);
                 self.reservation(index)
                     .store(tag(index) | ticket.map_or(NO_ROOM, |ticket| ticket.0.into()), Release);
             }
@@ -146,16 +164,33 @@ impl Queue {
         )
     }
 
-    /// Records a packet, and adds it, with whatever must follow it, to `submitter.packets`.
+    /// The index of the next packet that the dispatch callback has not had.
+    pub fn next_index(&self) -> u64 {
+        self.submitted.load(Acquire)
+    }
+
+    /// Gives up the place of a packet that another tool has not passed on as it was.
+    pub fn skip(&self, backend: &Backend, index: u64) {
+        self.take_reservation(backend, index).flatten().into_iter().for_each(Entry::discard);
+    }
+
+    /// Records a packet, and adds it, with whatever must follow it, to `submitter.packets`. `source` is where
+    /// the program wrote it, unless another tool has added it.
     #[inline]
-    pub fn submit(&self, backend: &Backend, submitter: &mut Submitter, index: u64, mut packet: Packet) {
-        let reservation = self.take_reservation(backend, index);
+    pub fn submit(
+        &self,
+        backend: &Backend,
+        submitter: &mut Submitter,
+        source: Option<Source>,
+        mut packet: Packet,
+    ) {
+        let reservation = source.and_then(|source| self.take_reservation(backend, source.index));
         let theirs = packet.signal();
         if theirs.is_some_and(|signal| !backend.watches.settle(backend, signal)) {
             submitter.shared.rotate_right(1);
             submitter.shared[0] = theirs;
         }
-        let Some(work) = self.record(backend, submitter, index, &packet, reservation) else {
+        let Some(work) = self.record(backend, submitter, source, &packet, reservation) else {
             return submitter.packets.push(packet);
         };
         let watch =
@@ -181,17 +216,20 @@ impl Queue {
         &self,
         backend: &Backend,
         submitter: &mut Submitter,
-        index: u64,
+        source: Option<Source>,
         packet: &Packet,
         reservation: Option<Option<Entry<'static>>>,
     ) -> Option<Work> {
         let (pool, trace) = (&backend.session.pool, backend.session.trace);
         let Some((kernel_object, geometry)) = packet.dispatch() else {
-            if let Some(Some(entry)) = reservation {
-                entry.discard();
+            let entry = reservation.flatten();
+            if source.is_some() {
+                backend.other_packet(self.id, packet, entry.as_ref(), &mut submitter.buffer);
             }
+            entry.into_iter().for_each(Entry::discard);
             return None;
         };
+        missed::dispatch_seen();
         let entry = reservation.unwrap_or_else(|| {
             let record =
                 Kernel { origin: Origin { time: clock::now(), ..Origin::default() }, ..Kernel::default() };
@@ -205,8 +243,17 @@ impl Queue {
         let entry = match entry {
             Some(entry) if trace.kernels => {
                 let (kernel_id, queue_id, device) = (kernel.kernel_id, self.id as u32, self.device);
-                let dispatch =
-                    Dispatch { dispatch_id, queue_index: index, kernel_id, queue_id, device, ..geometry };
+                let Source { index: queue_index, signal_handle } =
+                    source.unwrap_or(Source { index: u64::MAX, signal_handle: 0 });
+                let dispatch = Dispatch {
+                    dispatch_id,
+                    queue_index,
+                    signal_handle,
+                    kernel_id,
+                    queue_id,
+                    device,
+                    ..geometry
+                };
                 dispatch.store(&entry, offset_of!(Kernel, dispatch));
                 Status::UNFINISHED.store(&entry, offset_of!(Kernel, outcome.status));
                 Some(entry)

@@ -3,12 +3,17 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytemuck::Pod;
+use gprofcollect_format::records::Severity;
 use hsa_sys::*;
 
 use super::signal::Signal;
-use super::tables::Api;
+use super::tables::{Api, Tables};
+use crate::session::Session;
 
 /// Calls a function that returns a status, and gives `Some(())` if it exists and succeeded.
 macro_rules! call {
@@ -89,7 +94,9 @@ unsafe extern "C" fn collect_of<T>(_: hsa_executable_t, item: T, list: *mut c_vo
 }
 
 impl Runtime {
-    pub fn new(api: Api, is_rocm5: bool) -> Self {
+    /// Without tables, each call fails.
+    pub fn of(tables: Option<&Tables>) -> Self {
+        let (api, is_rocm5) = tables.map(|tables| (tables.read(), tables.is_rocm5)).unwrap_or_default();
         let mut runtime = Self { api, is_rocm5, loader: Default::default(), ticks_per_second: 0 };
         let (extension, bytes) = (HSA_EXTENSION_AMD_LOADER as u16, size_of_val(&runtime.loader));
         // SAFETY: ROCr fills in at most `bytes` of the table.
@@ -111,13 +118,47 @@ impl Runtime {
         scalar(|value| unsafe { call!(self.api.core.hsa_system_get_info_fn, attribute, value) })
     }
 
-    /// Whether this is one of the releases that overrun a buffer when a large batch wraps an intercept queue.
-    pub fn overflows_on_large_batches(&self) -> bool {
+    /// The version of AMD's extensions, which tells releases apart where ROCr's own does not.
+    fn extensions(&self) -> Option<(u16, u16)> {
         let version = || {
             self.system(HSA_AMD_SYSTEM_INFO_EXT_VERSION_MAJOR)
                 .zip(self.system(HSA_AMD_SYSTEM_INFO_EXT_VERSION_MINOR))
         };
-        !self.is_rocm5 && matches!(version(), Some((1u16, 15u16..=17)))
+        if self.is_rocm5 { Some((1, 0)) } else { version() }
+    }
+
+    /// Whether this is ROCm 7.0 or older, on which the HSA backend was compared with a driver's log.
+    pub fn is_checked(&self) -> bool {
+        self.ticks_per_second != 0 && self.extensions().is_none_or(|version| version <= (1, 11))
+    }
+
+    /// Whether this is ROCm 7.1 or older.
+    pub fn has_known_hip_hook(&self) -> bool {
+        self.ticks_per_second != 0 && self.extensions().is_none_or(|version| version <= (1, 14))
+    }
+
+    /// Whether this is one of the releases that overrun a buffer when a large batch wraps an intercept queue.
+    pub fn overflows_on_large_batches(&self) -> bool {
+        matches!(self.extensions(), Some((1, 15..=17)))
+    }
+
+    /// The size to give an intercept queue. HIP has read `ROC_AQL_QUEUE_SIZE` by now, so it is capped here.
+    pub fn safe_ring(&self, session: &Session, packets: u32) -> u32 {
+        const STAGED_PACKETS: u32 = 256;
+        static SAID: AtomicBool = AtomicBool::new(false);
+        if packets <= STAGED_PACKETS || !self.overflows_on_large_batches() {
+            return packets;
+        }
+        if session.is_recording() && !SAID.swap(true, Relaxed) {
+            let message = "queues hold 256 packets, as with ROC_AQL_QUEUE_SIZE=256, since ROCm 7.2 to 7.12 overruns a \
+                           buffer when a larger one is traced. That can slow launches, or hang RCCL; 7.13 needs no cap";
+            session.diagnose(Severity::WARNING, message);
+        }
+        STAGED_PACKETS
+    }
+
+    pub fn ticks(&self, duration: Duration) -> u64 {
+        (duration.as_secs_f64() * self.ticks_per_second as f64) as u64
     }
 
     fn agent(&self, handle: u64, attribute: u32) -> Option<u32> {
@@ -298,7 +339,7 @@ impl Runtime {
         symbols.into_iter().filter_map(describe).collect()
     }
 
-    fn descriptor(&self, kernel_object: u64) -> Option<[u8; 64]> {
+    pub fn descriptor(&self, kernel_object: u64) -> Option<[u8; 64]> {
         let mut host = std::ptr::null();
         // SAFETY: a kernel object is a descriptor of at least 64 bytes, and the loader gives the host's copy.
         unsafe {

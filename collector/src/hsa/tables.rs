@@ -64,7 +64,7 @@ impl Tables {
     /// Checks the versions. The error says which were found.
     ///
     /// # Safety
-    /// `root` is what ROCr passed to `OnLoad`, and the result is used only during that call.
+    /// `root` is what ROCr passed to `OnLoad` or to rocprofiler-register, and the result is used only during that call.
     pub unsafe fn new(root: *mut HsaApiTable) -> Result<Self, String> {
         let unknown =
             |found| format!("unknown HSA table version ({found}); a newer gprofcollect may know this ROCm");

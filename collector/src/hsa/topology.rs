@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use gprofcollect_format::process::host;
 use gprofcollect_format::records::Device;
 
-use super::runtime::{Agent, Runtime};
+use super::runtime::Runtime;
 
 const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
 
@@ -14,6 +14,7 @@ pub struct Gpu {
     pub agent: u64,
     pub device: Device,
     pub architecture: String,
+    pci: (u32, u32),
     pools: Vec<u64>,
 }
 
@@ -39,24 +40,26 @@ fn host_gpus() -> Vec<(u32, u32)> {
     gpus
 }
 
-fn identity(agent: &Agent) -> String {
+/// `fallback` serves as the index if the driver does not list the GPU.
+fn device(uuid: &str, pci: (u32, u32), host_gpus: &[(u32, u32)], fallback: usize) -> Device {
     // `GPU-XX` stands for no UUID. Partitions of one card share the card's, and differ in the PCI function.
-    if agent.uuid.len() > "GPU-XX".len() {
-        format!("{}/{}", agent.uuid, agent.pci_location % 8)
+    let identity = if uuid.len() > "GPU-XX".len() {
+        format!("{uuid}/{}", pci.1 % 8)
     } else {
-        format!("{}/{}/{}", host(), agent.pci_domain, agent.pci_location)
-    }
+        format!("{}/{}/{}", host(), pci.0, pci.1)
+    };
+    Device::new(&identity, host_gpus.iter().position(|&address| address == pci).unwrap_or(fallback) as u16)
 }
 
 impl Agents {
     pub fn find(runtime: &Runtime) -> Self {
         let host_gpus = host_gpus();
         let gpus = runtime.gpus().into_iter().enumerate().map(|(visible, agent)| {
-            let index =
-                host_gpus.iter().position(|&address| address == (agent.pci_domain, agent.pci_location));
+            let pci = (agent.pci_domain, agent.pci_location);
             Gpu {
                 agent: agent.handle,
-                device: Device::new(&identity(&agent), index.unwrap_or(visible) as u16),
+                device: device(&agent.uuid, pci, &host_gpus, visible),
+                pci,
                 pools: runtime.pools_of(agent.handle),
                 architecture: agent.name,
             }
@@ -71,6 +74,12 @@ impl Agents {
 
     pub fn device(&self, agent: u64) -> Device {
         self.gpu(agent).map(|gpu| gpu.device).unwrap_or_default()
+    }
+
+    /// The GPU with this PCI domain and location, whether or not ROCr shows it.
+    pub fn device_at(&self, pci: (u32, u32), index: usize) -> Device {
+        let shown = self.0.iter().find(|gpu| gpu.pci == pci);
+        shown.map_or_else(|| device("", pci, &host_gpus(), index), |gpu| gpu.device)
     }
 
     pub fn owner_of_pool(&self, pool: u64) -> Option<&Gpu> {

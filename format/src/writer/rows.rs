@@ -83,7 +83,7 @@ pub fn kernel<'a>(
         status: work.status.text(),
         stream_id: stream_id(details.stream),
         queue_id: known(dispatch.queue_id),
-        queue_index: known(dispatch.queue_id).map(|_| dispatch.queue_index as i64),
+        queue_index: (dispatch.queue_index != u64::MAX).then_some(dispatch.queue_index as i64),
         thread_id: known(origin.thread_id),
         correlation_id: known(details.correlation_id),
         external_id: known(details.external_id),
@@ -168,18 +168,20 @@ pub fn copy<'a>(record: &Transfer, work: &'a Work<'_>) -> copies::Row<'a> {
     }
 }
 
-pub fn call<'a>(process: &Process, record: &Call, name: &'a str) -> api_calls::Row<'a> {
+pub fn call<'a>(process: &Process, record: &Call, text: &'a str) -> api_calls::Row<'a> {
+    let (name, args) = two_words(text);
     api_calls::Row {
         domain: record.domain.text(),
         name: Some(name),
         start_ns: process.time(record.origin.time),
-        duration_ns: duration(record.origin.time, record.end),
+        duration_ns: duration(record.origin.time, record.end).filter(|_| record.end != Call::INSTANT),
         status: status(record.end != 0),
         thread_id: known(record.origin.thread_id),
         correlation_id: known(record.correlation_id),
         external_id: known(record.external_id),
         range_id: known(record.origin.range_id),
         result: measured(record.result),
+        args: Some(args).filter(|args| !args.is_empty()),
     }
 }
 

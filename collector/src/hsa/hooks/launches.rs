@@ -6,8 +6,11 @@ use hsa_sys::*;
 
 use super::super::Backend;
 use super::super::packet::Packet;
-use super::super::queue::Queue;
+use super::super::queue::{Queue, Source, Submitter};
 use super::{Api, backend};
+use crate::missed;
+
+const MAX_SKIPPED_PACKETS: u64 = 8;
 
 /// Tells the traced queue, if it is one, that this thread has taken `count` places from `first` on.
 ///
@@ -16,8 +19,10 @@ use super::{Api, backend};
 #[inline]
 unsafe fn reserve(backend: &Backend, handle: *const hsa_queue_t, first: u64, count: u64) {
     // SAFETY: as the caller promises.
-    backend
-        .record(|| unsafe { backend.queues.find(handle) }.map(|queue| queue.reserve(backend, first, count)));
+    backend.record(|| match unsafe { backend.queues.find(handle) } {
+        Some(queue) => queue.reserve(backend, first, count),
+        None => missed::launch_seen(),
+    });
 }
 
 macro_rules! hook_write_index {
@@ -71,6 +76,36 @@ pub fn hook(api: &mut Api) {
         store: hsa_queue_store_write_index_relaxed_fn, hsa_queue_store_write_index_screlease_fn);
 }
 
+/// Another tool has had the packets from `first` on, and passes on copies with its own among them. Which is
+/// which shows by comparison with the ring.
+///
+/// # Safety
+/// This is inside the dispatch callback.
+unsafe fn submit_shared(
+    backend: &Backend,
+    queue: &Queue,
+    submitter: &mut Submitter,
+    first: u64,
+    packet: Packet,
+) {
+    (queue.next_index()..first).for_each(|index| queue.skip(backend, index));
+    let (ring, size) = (queue.ring.0 as *const Packet, queue.ring.1 as usize);
+    // SAFETY: the place is in the ring. One that is not submitted yet is only compared, and does not match.
+    let at = |index: u64| unsafe { Packet::copy(ring.add(index as usize & (size - 1))) };
+    let next = queue.next_index();
+    // The tool may have changed or dropped some other packets before a dispatch.
+    let reach = if packet.dispatch().is_some() { MAX_SKIPPED_PACKETS } else { 1 };
+    let candidates = (next..next + reach).map(|index| (index, at(index)));
+    let original = candidates
+        .take_while(|(index, _)| *index == next || at(index - 1).dispatch().is_none())
+        .find(|(_, original)| packet.stands_for(original));
+    let source = original.map(|(index, original)| {
+        (next..index).for_each(|index| queue.skip(backend, index));
+        Source { index, signal_handle: original.signal_handle() }
+    });
+    queue.submit(backend, submitter, source, packet);
+}
+
 /// The dispatch callback. It calls `write` exactly once: after an overflow, a second call would overtake.
 pub unsafe extern "C" fn intercept(
     packets: *const c_void,
@@ -100,8 +135,17 @@ pub unsafe extern "C" fn intercept(
         (index, unsafe { Packet::copy(from) })
     });
     submitter.packets.clear();
-    let submit =
-        || given.clone().for_each(|(index, packet)| queue.submit(backend, &mut submitter, index, packet));
+    let submit = || {
+        for (index, packet) in given.clone() {
+            if queue.is_shared {
+                // SAFETY: ROCr keeps the ring, and the packets from `first` on, during the callback.
+                unsafe { submit_shared(backend, queue, &mut submitter, first, packet) };
+            } else {
+                let source = Source { index, signal_handle: packet.signal_handle() };
+                queue.submit(backend, &mut submitter, Some(source), packet);
+            }
+        }
+    };
     let recorded = backend.record(submit).is_some();
     let submitter = &mut *submitter;
     if !recorded {

@@ -30,7 +30,7 @@ fn on_success(status: hsa_status_t, record: impl FnOnce()) -> hsa_status_t {
 }
 
 fn freeing(block: Block) {
-    backend().record(|| backend().freeing(block));
+    backend().record(|| backend().sizes.freeing(backend().session, block));
 }
 
 unsafe extern "C" fn region_allocate(

@@ -14,6 +14,8 @@ macro_rules! original {
     };
 }
 
+mod call_list;
+mod calls;
 mod code;
 mod copies;
 mod launches;
@@ -21,17 +23,18 @@ mod memory;
 mod queues;
 mod signals;
 
-use std::ffi::c_char;
-use std::sync::atomic::Ordering::SeqCst;
+use std::ffi::{c_char, c_void};
 
-use gprofcollect_format::records::{Kernel, Severity};
-use hsa_sys::HsaApiTable;
+use gprofcollect_format::options::BackendChoice;
+use hsa_sys::*;
 
 use super::runtime::Runtime;
 use super::tables::{Api, Tables};
-use super::{BACKEND, Backend};
+use super::{BACKEND, Backend, is_attached};
 use crate::guard::guarded;
-use crate::session;
+use crate::host::{self, Library};
+use crate::session::{self, Session};
+use crate::{hip, missed, register};
 
 /// From ROCm 6 on, ROCr calls `OnLoad` in any loaded library that has this. Tools load in its order.
 #[unsafe(no_mangle)]
@@ -45,26 +48,56 @@ fn backend() -> &'static Backend {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn OnLoad(root: *mut HsaApiTable, _: u64, _: u64, _: *const *const c_char) -> bool {
-    let attach = || {
+    let load = || {
+        missed::tables_offered();
         let session = session::begun()?;
-        // Hooking twice would make each hook call itself.
-        let attached = BACKEND.get().is_some_and(|backend| !backend.finished.load(SeqCst));
-        if attached {
+        if register::has_chosen() {
             return Some(());
         }
-        // SAFETY: this is `OnLoad`, and `root` is its argument.
-        let started = unsafe { Tables::new(root) }.and_then(|tables| {
-            let backend = Backend::start(session, Runtime::new(tables.read(), tables.is_rocm5))?;
-            tables.install(&hooks(backend));
-            Ok(())
-        });
-        let refuse = |cause| {
-            session.diagnose(Severity::ERROR, &format!("{cause}. GPU work is not traced."));
-            session.lose::<Kernel>("unsupported", None);
-        };
-        started.map_err(refuse).ok()
+        if session.options.backend == BackendChoice::Sdk {
+            let cause = "rocprofiler-sdk cannot be used: this ROCr was built without rocprofiler-register, or \
+                         HSA_TOOLS_DISABLE_REGISTER is set; use --backend hsa";
+            missed::refuse(session, cause);
+        } else {
+            // SAFETY: this is `OnLoad`, and `root` is its argument.
+            attach(session, unsafe { Tables::new(root) });
+        }
+        Some(())
     };
-    guarded(attach).flatten().is_some()
+    guarded(load).flatten().is_some() && is_attached()
+}
+
+/// Begins to record, as ROCr starts.
+pub fn attach(session: &'static Session, tables: Result<Tables, String>) {
+    // Hooking twice would make each hook call itself.
+    if is_attached() {
+        return;
+    }
+    let started = tables.and_then(|tables| {
+        let backend = Backend::start(session, Runtime::of(Some(&tables)))?;
+        tables.install(&hooks(backend));
+        if session.trace.driver {
+            tables.install(&calls::wrappers(session, &tables.read()));
+        }
+        hip::hook::install(session, backend.runtime.has_known_hip_hook());
+        Ok(())
+    });
+    started.unwrap_or_else(|cause| missed::refuse(session, &cause));
+}
+
+/// Whether a copy of ROCr has been started, and not shut down.
+pub fn is_running() -> bool {
+    type GetInfo = Option<unsafe extern "C" fn(hsa_system_info_t, *mut c_void) -> hsa_status_t>;
+    host::libraries(&["libhsa-runtime64"]).iter().filter_map(|path| Library::loaded(path)).any(|library| {
+        let mut value = 0u64;
+        // SAFETY: that is its type, the attribute has 16 bits, and a runtime that is not running says so.
+        unsafe {
+            let get: GetInfo = library.function(c"hsa_system_get_info");
+            get.is_some_and(|get| {
+                get(HSA_SYSTEM_INFO_VERSION_MAJOR, (&raw mut value).cast()) == HSA_STATUS_SUCCESS
+            })
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -82,7 +115,7 @@ fn hooks(backend: &Backend) -> Api {
     let trace = backend.session.trace;
     let mut api = Api::default();
     code::hook(&mut api);
-    if trace.kernels || trace.copies {
+    if trace.has_work() || trace.driver {
         queues::hook(&mut api);
         launches::hook(&mut api);
         signals::hook(&mut api);

@@ -14,7 +14,7 @@ use super::super::queue::Queue;
 use super::super::{Backend, locked};
 use super::launches::intercept;
 use super::{Api, backend};
-use crate::local;
+use crate::{local, missed};
 
 type ErrorCallback = Option<unsafe extern "C" fn(hsa_status_t, *mut hsa_queue_t, *mut c_void)>;
 
@@ -35,6 +35,8 @@ struct Request {
     data: *mut c_void,
     scratch_bytes: u32,
     shared_bytes: u32,
+    /// Whether it comes from another tool, which will intercept the queue too.
+    is_shared: bool,
 }
 
 fn note(
@@ -76,7 +78,8 @@ unsafe fn create_traced(backend: &Backend, request: &Request) -> Option<*mut hsa
 /// # Safety
 /// As for [`create_traced`].
 unsafe fn wrap(backend: &Backend, request: &Request) -> Option<*mut hsa_queue_t> {
-    let Request { agent, packets, kind, callback, data, scratch_bytes, shared_bytes } = *request;
+    let Request { agent, packets, kind, callback, data, scratch_bytes, shared_bytes, is_shared } = *request;
+    let packets = backend.runtime.safe_ring(backend.session, packets);
     let (runtime, amd) = (&backend.runtime, &backend.runtime.api.amd.base);
     let (create, register) =
         amd.hsa_amd_queue_intercept_create_fn.zip(amd.hsa_amd_queue_intercept_register_fn)?;
@@ -102,7 +105,7 @@ unsafe fn wrap(backend: &Backend, request: &Request) -> Option<*mut hsa_queue_t>
             (status == HSA_STATUS_SUCCESS).then(|| ((*handle).base_address as usize, (*handle).size))?;
         let pacer = runtime.is_rocm5.then(|| Pacer::new(runtime, ring.1)).flatten();
         let id = note(backend, QueueOperation::CREATE, None, agent.handle, ring.1);
-        let queue = Arc::new(Queue::new(backend, id, agent.handle, ring, pacer));
+        let queue = Arc::new(Queue::new(backend, id, agent.handle, ring, pacer, is_shared));
         if enable_timing(handle, 1) == HSA_STATUS_SUCCESS
             && register(handle, Some(intercept), Arc::as_ptr(&queue).cast_mut().cast()) == HSA_STATUS_SUCCESS
             && backend.queues.insert(handle, queue.clone())
@@ -134,6 +137,7 @@ pub unsafe fn destroy_signals(backend: &Backend, queue: &Queue) {
 fn admit_untraced(backend: &Backend, agent: hsa_agent_t, status: hsa_status_t) -> hsa_status_t {
     if status == HSA_STATUS_SUCCESS && backend.agents.gpu(agent.handle).is_some() {
         backend.record(|| {
+            missed::dispatch_seen();
             backend.session.diagnose(
                 Severity::WARNING,
                 "a queue could not be intercepted (is another profiler active?), so its kernels are missing",
@@ -154,8 +158,10 @@ unsafe extern "C" fn create(
     shared_bytes: u32,
     result: *mut *mut hsa_queue_t,
 ) -> hsa_status_t {
-    let (backend, request) =
-        (backend(), Request { agent, packets, kind, callback, data, scratch_bytes, shared_bytes });
+    let (backend, request) = (
+        backend(),
+        Request { agent, packets, kind, callback, data, scratch_bytes, shared_bytes, is_shared: false },
+    );
     // SAFETY: forwarded. `result` is null, which ROCr refuses, or a place for the queue.
     unsafe {
         if let Some(result) = result.as_mut()
@@ -206,6 +212,7 @@ fn request_of(agent: hsa_agent_t, descriptor: &hsa_amd_queue_create_desc_t) -> O
         data: descriptor.callback_data,
         scratch_bytes: compute.private_segment_size,
         shared_bytes: u32::MAX,
+        is_shared: false,
     })
 }
 
@@ -267,7 +274,8 @@ unsafe extern "C" fn create_from_descriptors(
     }
 }
 
-/// A tool that was loaded later has replaced our hook, and makes the program's queues itself.
+/// The sdk, or a tool that was loaded later, has replaced our hook and makes the program's queues itself. ROCr
+/// runs the callback that was registered last first, so ours sees what that tool sends to the GPU.
 unsafe extern "C" fn create_for_another_tool(
     agent: hsa_agent_t,
     packets: u32,
@@ -279,8 +287,26 @@ unsafe extern "C" fn create_for_another_tool(
     result: *mut *mut hsa_queue_t,
 ) -> hsa_status_t {
     let backend = backend();
-    // SAFETY: forwarded.
+    let request = Request {
+        agent,
+        packets,
+        kind,
+        callback,
+        data,
+        scratch_bytes: scratch,
+        shared_bytes: shared,
+        is_shared: true,
+    };
+    // SAFETY: forwarded, as in `create`. On ROCm 5 the ring must be paced, which takes being alone on it.
     let status = unsafe {
+        if let Some(result) = result
+            .as_mut()
+            .filter(|_| !backend.runtime.is_rocm5 && backend.agents.gpu(agent.handle).is_some())
+            && let Some(handle) = backend.record(|| wrap(backend, &request)).flatten()
+        {
+            *result = handle;
+            return HSA_STATUS_SUCCESS;
+        }
         original!(
             backend,
             amd.base.hsa_amd_queue_intercept_create_fn(

@@ -1,0 +1,144 @@
+//! HIP's tracer hook, which reports its calls where the sdk does not. It has one slot, which roctracer may hold,
+//! so it is taken only when calls were asked for.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_char, c_int, c_void};
+use std::path::Path;
+
+use gprofcollect_format::records::Severity;
+use rocprofiler_sys::hip_calls::{self, Argument, Kind};
+use rocprofiler_sys::*;
+
+use crate::api::{Arguments, Function};
+use crate::guard::guarded;
+use crate::host::{self, Library};
+use crate::latest::Latest;
+use crate::session::Session;
+
+/// HIP 7 has about 450 functions.
+const IDS: u32 = 1024;
+const ACCEPT: c_int = 0;
+const DECLINE: c_int = 1;
+
+struct Hooked {
+    function: Function,
+    stream: Option<Argument>,
+    arguments: Vec<Argument>,
+}
+
+struct Hook {
+    session: &'static Session,
+    functions: Vec<Option<Hooked>>,
+}
+
+static HOOK: Latest<Hook> = Latest::new();
+
+/// `is_known` says that this ROCm is no newer than the last whose layout of calls was checked. With another
+/// layout, HIP would call through pointers that were never set.
+pub fn install(session: &'static Session, is_known: bool) {
+    let trace = session.trace;
+    if !(trace.launches || trace.api) || host::libraries(&["libamdhip64"]).is_empty() {
+        return;
+    }
+    let hip = ["libamdhip64.so.6", "libamdhip64.so.7"]
+        .into_iter()
+        .find_map(|name| Library::loaded(Path::new(name)));
+    // SAFETY: these are the functions' types.
+    let functions = hip.filter(|_| is_known).and_then(|hip| unsafe {
+        let register: hipRegisterTracerCallback_fn = hip.function(c"hipRegisterTracerCallback");
+        register.zip(hip.function::<hipApiName_fn>(c"hipApiName"))
+    });
+    let Some((register, name_of)) = functions else {
+        let message = "HIP's calls are not traced: without rocprofiler-sdk that takes ROCm 6.0 to 7.1";
+        return session.diagnose(Severity::WARNING, message);
+    };
+    let describe = |id| {
+        // SAFETY: it takes any id, and gives a constant of a library that stays loaded.
+        let name =
+            str::from_utf8(unsafe { host::text(name_of(id)) }).ok().filter(|name| *name != "unknown")?;
+        let function = super::function(name, session.options)?;
+        let mut arguments: Vec<_> = hip_calls::arguments(name).into_iter().flatten().collect();
+        let stream = arguments.iter().copied().find(|argument| argument.kind == Kind::Stream);
+        arguments.retain(|_| function.has_arguments);
+        Some(Hooked { function, stream, arguments })
+    };
+    HOOK.set(Hook { session, functions: (0..IDS).map(describe).collect() });
+    // SAFETY: the callback is in a library that stays loaded.
+    unsafe { register(Some(offered)) };
+}
+
+#[inline]
+fn hooked(operation: u32) -> Option<(&'static Session, &'static Hooked)> {
+    let hook = HOOK.get().filter(|hook| hook.session.is_recording())?;
+    Some((hook.session, hook.functions.get(operation as usize)?.as_ref()?))
+}
+
+unsafe extern "C" fn offered(domain: activity_domain_t, operation: u32, data: *mut c_void) -> c_int {
+    if domain != ACTIVITY_DOMAIN_HIP_API || data.is_null() || hooked(operation).is_none() {
+        return DECLINE;
+    }
+    let data = data.cast::<hip_api_trace_data_t>();
+    // SAFETY: in this domain it is a call's data, not yet initialised, which a hook that accepts must set.
+    unsafe {
+        (&raw mut (*data).api_data.correlation_id).write(0);
+        (&raw mut (*data).phase_data).write(0);
+        (&raw mut (*data).phase_enter).write(Some(entering));
+        (&raw mut (*data).phase_exit).write(Some(leaving));
+    }
+    ACCEPT
+}
+
+/// An argument's bytes, padded with zeros. Of a structure, only the first 16.
+///
+/// # Safety
+/// HIP has filled in the arguments of the call that `argument` belongs to.
+#[inline]
+unsafe fn read(data: *const hip_api_trace_data_t, argument: &Argument) -> u128 {
+    let mut bytes = [0; 16];
+    // SAFETY: the table's offsets lie within `args`.
+    unsafe {
+        let from = (&raw const (*data).api_data.args).cast::<u8>().add(argument.offset);
+        from.copy_to_nonoverlapping(bytes.as_mut_ptr(), argument.bytes.min(16));
+    }
+    u128::from_le_bytes(bytes)
+}
+
+/// # Safety
+/// As for [`read`].
+unsafe fn describe(data: *const hip_api_trace_data_t, argument: &Argument, arguments: &mut Arguments<'_>) {
+    // SAFETY: as the caller promises.
+    let (name, value) = (argument.name, unsafe { read(data, argument) });
+    let unused_bits = 128 - 8 * argument.bytes.clamp(1, 16);
+    match argument.kind {
+        // SAFETY: HIP is about to read the same string.
+        Kind::Text => arguments.add_text(name, unsafe { host::text(value as usize as *const c_char) }),
+        Kind::Stream | Kind::Pointer => arguments.add(name, format_args!("{value:#x}")),
+        Kind::Signed => arguments.add(name, (value << unused_bits) as i128 >> unused_bits),
+        Kind::Unsigned => arguments.add(name, value),
+        Kind::Float if argument.bytes == 4 => arguments.add(name, f32::from_bits(value as u32)),
+        Kind::Float => arguments.add(name, f64::from_bits(value as u64)),
+        Kind::Dim3 => {
+            let [x, y, z] = [0, 32, 64].map(|shift| (value >> shift) as u32);
+            arguments.add(name, format_args!("{{z={z}, y={y}, x={x}}}"));
+        }
+        Kind::Opaque => {}
+    }
+}
+
+unsafe extern "C" fn entering(operation: u32, data: *mut hip_api_trace_data_t) {
+    let Some((session, hooked)) = hooked(operation) else { return };
+    // SAFETY: HIP has filled in this call's arguments, and `phase_data` is ours.
+    guarded(|| unsafe {
+        let stream = hooked.stream.as_ref().map(|argument| read(data, argument) as u64);
+        let arguments = |all: &mut Arguments<'_>| {
+            hooked.arguments.iter().for_each(|argument| describe(data, argument, all))
+        };
+        (*data).phase_data = super::enter(session, &hooked.function, stream, arguments);
+    });
+}
+
+unsafe extern "C" fn leaving(operation: u32, data: *mut hip_api_trace_data_t) {
+    let Some((session, hooked)) = hooked(operation) else { return };
+    // SAFETY: `offered` has set it. HIP does not pass the call's result.
+    guarded(|| super::leave(session, &hooked.function, unsafe { (*data).phase_data }, None));
+}

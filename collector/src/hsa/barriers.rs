@@ -1,0 +1,59 @@
+//! Rows of `api_calls` for the packets that are no dispatch.
+
+use gprofcollect_format::clock;
+use gprofcollect_format::options::Options;
+use gprofcollect_format::pool::Entry;
+use gprofcollect_format::records::{Call, Details, Domain, Kernel, Origin, Record, UNKNOWN};
+
+use super::Backend;
+use super::packet::Packet;
+use crate::api::{Arguments, Function};
+use crate::local;
+
+pub struct Barriers(Vec<Function>);
+
+impl Barriers {
+    pub fn new(options: &Options) -> Self {
+        let functions = Packet::OTHER_NAMES.into_iter().map(|name| Function::new(name, Domain::AQL, options));
+        Self(functions.filter(|function| function.is_recorded(false)).collect())
+    }
+}
+
+impl Backend {
+    /// `reservation` says who took the packet's place in the queue.
+    #[inline]
+    pub fn other_packet(
+        &self,
+        queue_id: u64,
+        packet: &Packet,
+        reservation: Option<&Entry<'_>>,
+        buffer: &mut Vec<u64>,
+    ) {
+        let Some(function) = self.barriers.0.iter().find(|function| function.name == packet.other_name())
+        else {
+            return;
+        };
+        let reserved = reservation.and_then(|entry| Kernel::parse(&entry.read(buffer)?));
+        let origin = reserved
+            .map_or_else(|| Origin { time: clock::now(), ..Origin::default() }, |(kernel, _)| kernel.origin);
+        let details = reserved.and_then(|(_, text)| Details::read_text(&origin, text)).unwrap_or_default().0;
+        let Details { correlation_id, external_id, .. } = details;
+        let call = Call {
+            origin,
+            correlation_id,
+            external_id,
+            end: Call::INSTANT,
+            domain: Domain::AQL,
+            result: UNKNOWN,
+        };
+        let arguments = |all: &mut Arguments<'_>| {
+            all.add("queue_id", queue_id);
+            packet
+                .signal()
+                .into_iter()
+                .for_each(|signal| all.add("completion_signal", format_args!("{:#x}", signal.handle())));
+        };
+        self.session.pool.offer(Call::KIND);
+        local::with(self.session, |local| function.fetch(local, &call, arguments).map(Entry::release));
+    }
+}

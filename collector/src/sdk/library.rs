@@ -1,0 +1,219 @@
+//! The sdk's functions, resolved at run time and made safe to call.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_int, c_void};
+use std::path::PathBuf;
+use std::ptr::{null, null_mut};
+
+use rocprofiler_sys::*;
+
+use super::events;
+use crate::host::{self, Library};
+
+/// The two layouts of the sdk's types.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Abi {
+    V0,
+    V1,
+}
+
+/// A runtime's table of functions, which the sdk may wrap.
+pub struct Table {
+    name: &'static CStr,
+    version: u32,
+    address: usize,
+}
+
+impl Table {
+    /// # Safety
+    /// It is what the runtime of that name gave rocprofiler-register, and the sdk does not have it yet.
+    pub unsafe fn new(name: &'static CStr, version: u32, table: *mut c_void) -> Self {
+        Self { name, version, address: table.expose_provenance() }
+    }
+
+    pub fn is_hsa(&self) -> bool {
+        self.name == c"hsa"
+    }
+}
+
+pub struct Agent {
+    pub id: u64,
+    pub is_gpu: bool,
+    pub architecture: String,
+    pub pci: (u32, u32),
+    pub wave_size: u32,
+    /// Its place among the host's GPUs.
+    pub index: u32,
+}
+
+pub struct Sdk {
+    pub path: PathBuf,
+    library: Library,
+}
+
+/// Calls a function of the sdk that returns a status. One that is missing fails too.
+macro_rules! call {
+    ($sdk:expr, $name:literal: $type:ty, $($argument:expr),*) => {
+        match $sdk.library.function::<$type>($name) {
+            Some(function) => $sdk.check($name, function($($argument),*)),
+            None => Err(format!("{} lacks {}", $sdk.path.display(), $name.to_string_lossy())),
+        }
+    };
+}
+
+impl Sdk {
+    /// `path` is canonical, since the sdk finds its other files by it.
+    pub fn load(path: PathBuf) -> Result<Self, String> {
+        // SAFETY: the sdk does nothing until it is configured.
+        Ok(Self { library: unsafe { Library::load(&path) }?, path })
+    }
+
+    fn check(&self, name: &CStr, status: rocprofiler_status_t) -> Result<(), String> {
+        if status == ROCPROFILER_STATUS_SUCCESS {
+            return Ok(());
+        }
+        // SAFETY: that is its type, and it gives null or a constant.
+        let text = unsafe {
+            let explain: rocprofiler_get_status_string_fn =
+                self.library.function(c"rocprofiler_get_status_string");
+            host::text(explain.map_or(null(), |explain| explain(status)))
+        };
+        Err(format!("{} gave {status} ({})", name.to_string_lossy(), String::from_utf8_lossy(text)))
+    }
+
+    /// Early releases tell it only to `configure`.
+    pub fn major_version(&self) -> Option<u32> {
+        let [mut major, mut minor, mut patch] = [0; 3];
+        // SAFETY: that is its type, and the pointers are to live values.
+        let result = unsafe {
+            call!(self, c"rocprofiler_get_version": rocprofiler_get_version_fn, &mut major, &mut minor, &mut patch)
+        };
+        result.ok().map(|()| major)
+    }
+
+    pub fn has_started(&self) -> bool {
+        let mut status = 0;
+        // SAFETY: as above.
+        unsafe { call!(self, c"rocprofiler_is_initialized": rocprofiler_is_initialized_fn, &mut status) }
+            .ok();
+        status != 0
+    }
+
+    /// Starts the sdk, which configures and initialises all its tools before this returns.
+    pub fn force_configure(&self, configure: rocprofiler_configure_func_t) -> Result<(), String> {
+        // SAFETY: that is its type, and the function is in a library that stays loaded.
+        unsafe { call!(self, c"rocprofiler_force_configure": rocprofiler_force_configure_fn, configure) }
+    }
+
+    /// `instance` counts the runtime's earlier tables.
+    pub fn set_table(&self, table: Table, instance: u64) -> Result<(), String> {
+        let (name, mut address) = (table.name.as_ptr(), std::ptr::with_exposed_provenance_mut(table.address));
+        // SAFETY: that is its type, and `Table` vouches for the rest.
+        let status = unsafe {
+            let set: rocprofiler_set_api_table_fn = self.library.function(c"rocprofiler_set_api_table");
+            set.map(|set| set(name, table.version.into(), instance, &mut address, 1))
+        };
+        (status == Some(0))
+            .then_some(())
+            .ok_or_else(|| format!("rocprofiler-sdk refused the table of {:?}", table.name))
+    }
+
+    /// Only while the sdk initialises this tool, as for [`listen`](Self::listen).
+    pub fn create_context(&self) -> Result<rocprofiler_context_id_t, String> {
+        let mut context = rocprofiler_context_id_t::default();
+        // SAFETY: that is its type, and the pointer is to a live value.
+        unsafe { call!(self, c"rocprofiler_create_context": rocprofiler_create_context_fn, &mut context) }
+            .map(|()| context)
+    }
+
+    pub fn start(&self, context: rocprofiler_context_id_t) -> Result<(), String> {
+        // SAFETY: that is its type, and the sdk checks the id.
+        unsafe { call!(self, c"rocprofiler_start_context": rocprofiler_start_context_fn, context) }
+    }
+
+    /// Asks for callbacks of one kind: of these operations, or of all if there are none.
+    pub fn listen(
+        &self,
+        abi: Abi,
+        context: rocprofiler_context_id_t,
+        kind: u32,
+        operations: &[u32],
+    ) -> Result<(), String> {
+        let (list, count) =
+            (if operations.is_empty() { null() } else { operations.as_ptr() }, operations.len());
+        // SAFETY: that is its type under each ABI, with the callback for that ABI.
+        unsafe {
+            match abi {
+                Abi::V0 => call!(self, c"rocprofiler_configure_callback_tracing_service":
+                    v0_rocprofiler_configure_callback_tracing_service_fn,
+                    context, kind, list, count, Some(events::callback_v0), null_mut()),
+                Abi::V1 => call!(self, c"rocprofiler_configure_callback_tracing_service":
+                    v1_rocprofiler_configure_callback_tracing_service_fn,
+                    context, kind, list, count, Some(events::callback_v1), null_mut()),
+            }
+        }
+    }
+
+    /// The numbers and names of the calls of one kind. The numbers change from release to release.
+    pub fn operations(&self, kind: u32) -> Vec<(u32, &'static str)> {
+        unsafe extern "C" fn collect(_: u32, operation: u32, list: *mut c_void) -> c_int {
+            // SAFETY: `list` is the vector below.
+            unsafe { (*list.cast::<Vec<u32>>()).push(operation) };
+            0
+        }
+        let mut numbers = Vec::<u32>::new();
+        // SAFETY: these are their types, and a name is a constant of a library that stays loaded.
+        unsafe {
+            call!(self, c"rocprofiler_iterate_callback_tracing_kind_operations":
+                rocprofiler_iterate_callback_tracing_kind_operations_fn, kind, Some(collect), (&raw mut numbers).cast())
+            .ok();
+            let query: rocprofiler_query_callback_tracing_kind_operation_name_fn =
+                self.library.function(c"rocprofiler_query_callback_tracing_kind_operation_name");
+            let named = |number| {
+                let (mut name, mut length) = (null(), 0);
+                (query?(kind, number, &mut name, &mut length) == ROCPROFILER_STATUS_SUCCESS).then_some(())?;
+                Some((number, str::from_utf8(host::text(name)).ok()?))
+            };
+            numbers.into_iter().filter_map(named).collect()
+        }
+    }
+
+    pub fn agents(&self) -> Vec<Agent> {
+        unsafe extern "C" fn collect(
+            _: u32,
+            agents: *mut *const rocprofiler_agent_v0_t,
+            count: usize,
+            list: *mut c_void,
+        ) -> u32 {
+            for index in 0..count {
+                // SAFETY: the sdk passes `count` agents of at least the size asked for, and the vector below.
+                unsafe {
+                    let agent = &**agents.add(index);
+                    (*list.cast::<Vec<Agent>>()).push(Agent {
+                        id: agent.id.handle,
+                        is_gpu: agent.type_ == ROCPROFILER_AGENT_TYPE_GPU,
+                        architecture: String::from_utf8_lossy(host::text(agent.name)).into(),
+                        pci: (agent.domain, agent.location_id),
+                        wave_size: agent.wave_front_size,
+                        index: agent.logical_node_type_id as u32,
+                    });
+                }
+            }
+            ROCPROFILER_STATUS_SUCCESS
+        }
+        let (mut agents, bytes) = (Vec::<Agent>::new(), size_of::<rocprofiler_agent_v0_t>());
+        // SAFETY: that is its type, and the callback gets the vector that it expects.
+        unsafe {
+            call!(self, c"rocprofiler_query_available_agents": rocprofiler_query_available_agents_fn,
+                ROCPROFILER_AGENT_INFO_VERSION_0, Some(collect), bytes, (&raw mut agents).cast())
+        }
+        .ok();
+        agents
+    }
+
+    /// The function that lists a call's arguments. Its type depends on the ABI.
+    pub fn argument_lister(&self) -> Option<usize> {
+        let name = c"rocprofiler_iterate_callback_tracing_kind_operation_args";
+        self.library.symbol(name).map(|address| address.as_ptr().expose_provenance())
+    }
+}

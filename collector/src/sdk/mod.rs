@@ -1,0 +1,104 @@
+//! The rocprofiler-sdk backend. It takes the sdk's callbacks, and makes rows of them with the HSA backend's logic.
+//!
+//! `tool` joins the sdk, `library` makes its calls safe and `events` its callbacks. `work` and `calls` record.
+
+mod calls;
+mod events;
+mod library;
+mod shims;
+mod tool;
+mod work;
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::HashMap;
+use gprofcollect_format::records::{Device, Severity};
+
+use self::library::Agent;
+pub use self::library::Table;
+use self::tool::Tool;
+pub use self::tool::{Absence, LIBRARY_VARIABLE, is_about_to_start, is_loaded, join};
+use crate::hsa::{self, Agents, LoadedObject, Runtime, Sizes, Tables};
+use crate::latest::Latest;
+use crate::missed;
+use crate::numbering::Numbering;
+use crate::session::Session;
+
+static BACKEND: Latest<Backend> = Latest::new();
+
+struct Backend {
+    session: &'static Session,
+    tool: &'static Tool,
+    /// It has no functions if ROCr's tables are of an unknown version.
+    runtime: Runtime,
+    hsa_agents: Agents,
+    gpus: Vec<(Agent, Device)>,
+    argument_lister: Option<usize>,
+    queues: Numbering,
+    code_objects: Mutex<HashMap<u64, LoadedObject>>,
+    sizes: Sizes,
+}
+
+#[inline]
+fn recording() -> Option<&'static Backend> {
+    BACKEND.get().filter(|backend| backend.session.is_recording())
+}
+
+pub fn is_attached() -> bool {
+    recording().is_some()
+}
+
+/// Gives the sdk a table that rocprofiler-register has kept from it, since that saw no tool.
+pub fn hand_over(table: Table) {
+    static HSA_TABLES: AtomicU64 = AtomicU64::new(0);
+    let Some(backend) = recording() else { return };
+    let is_hsa = table.is_hsa();
+    match backend.tool.sdk.set_table(table, if is_hsa { HSA_TABLES.fetch_add(1, Relaxed) } else { 0 }) {
+        Ok(()) => {}
+        Err(refusal) if is_hsa => missed::refuse(backend.session, &refusal),
+        Err(refusal) => backend
+            .session
+            .diagnose(Severity::WARNING, &format!("{refusal}, so there are no streams or calls")),
+    }
+}
+
+impl Tool {
+    /// Begins to record, as ROCr starts and before the sdk has its tables.
+    pub fn attach(
+        &'static self,
+        session: &'static Session,
+        runtime: Runtime,
+        tables: Option<&Tables>,
+    ) -> Result<(), Absence> {
+        self.sdk.start(self.context).map_err(Absence::Refused)?;
+        let hsa_agents = Agents::find(&runtime);
+        let gpus = self.sdk.agents().into_iter().filter(|agent| agent.is_gpu).map(|agent| {
+            let device = hsa_agents.device_at(agent.pci, agent.index as usize);
+            (agent, device)
+        });
+        let backend = BACKEND.set(Backend {
+            session,
+            tool: self,
+            runtime,
+            gpus: gpus.collect(),
+            hsa_agents,
+            argument_lister: self.sdk.argument_lister(),
+            queues: Numbering::default(),
+            code_objects: Mutex::default(),
+            sizes: Sizes::default(),
+        });
+        tables.into_iter().for_each(|tables| shims::install(backend, tables));
+        let version = [self.version / 10_000, self.version / 100 % 100, self.version % 100]
+            .map(|part| part.to_string());
+        session.introduce("sdk", &format!("rocprofiler-sdk {}, {}", version.join("."), hsa::libraries()));
+        if self.lacks_allocations {
+            session.diagnose(
+                Severity::WARNING,
+                "this rocprofiler-sdk does not report allocations; use --backend hsa",
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! Functions that go into ROCr's tables before the sdk copies them, to keep it from harming the program.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::time::Duration;
+
+use hsa_sys::*;
+
+use super::{BACKEND, Backend};
+use crate::hsa::{Api, Tables};
+
+/// How long each of the sdk's waits at exit may take. Its own wait for a queue's kernels has no limit.
+const EXIT_PATIENCE: Duration = Duration::from_millis(100);
+
+thread_local! {
+    /// Whether this thread is inside the sdk's exit handler.
+    static IS_FINALIZING: Cell<bool> = const { Cell::new(false) };
+}
+
+fn backend() -> &'static Backend {
+    // These are installed only after the backend is set, and it is never cleared.
+    BACKEND.get().unwrap_or_else(|| std::process::abort())
+}
+
+pub fn install(backend: &Backend, tables: &Tables) {
+    let mut api = Api::default();
+    if backend.runtime.overflows_on_large_batches() {
+        api.amd.base.hsa_amd_queue_intercept_create_fn = Some(create_capped);
+    }
+    // Another tool would want its last records more than a quick exit.
+    if backend.tool.is_alone {
+        api.core.hsa_signal_wait_relaxed_fn = Some(wait::<false>);
+        api.core.hsa_signal_wait_scacquire_fn = Some(wait::<true>);
+        extern "C" fn finalizing() {
+            IS_FINALIZING.set(true);
+        }
+        // SAFETY: the handler is in a library that stays loaded. It runs just before the sdk's.
+        unsafe { libc::atexit(finalizing) };
+    }
+    tables.install(&api);
+}
+
+pub fn finalized() {
+    IS_FINALIZING.set(false);
+}
+
+unsafe extern "C" fn wait<const ACQUIRES: bool>(
+    signal: hsa_signal_t,
+    condition: hsa_signal_condition_t,
+    value: hsa_signal_value_t,
+    mut ticks: u64,
+    state: hsa_wait_state_t,
+) -> hsa_signal_value_t {
+    let backend = backend();
+    if IS_FINALIZING.get() {
+        // A forked child would wait for ever for its parent's kernels.
+        if !backend.session.is_current() {
+            return 0;
+        }
+        ticks = ticks.min(backend.runtime.ticks(EXIT_PATIENCE));
+    }
+    let core = &backend.runtime.api.core;
+    let wait = if ACQUIRES { core.hsa_signal_wait_scacquire_fn } else { core.hsa_signal_wait_relaxed_fn };
+    // SAFETY: the caller's arguments go where they would have gone. A shim goes only where there is a function.
+    unsafe { wait.unwrap_or_else(|| std::process::abort())(signal, condition, value, ticks, state) }
+}
+
+unsafe extern "C" fn create_capped(
+    agent: hsa_agent_t,
+    packets: u32,
+    kind: hsa_queue_type32_t,
+    callback: Option<unsafe extern "C" fn(hsa_status_t, *mut hsa_queue_t, *mut c_void)>,
+    data: *mut c_void,
+    scratch: u32,
+    shared: u32,
+    result: *mut *mut hsa_queue_t,
+) -> hsa_status_t {
+    let Backend { session, runtime, .. } = backend();
+    let packets = crate::guard::guarded(|| runtime.safe_ring(session, packets)).unwrap_or(packets);
+    let create = runtime.api.amd.base.hsa_amd_queue_intercept_create_fn;
+    // SAFETY: as in `wait`.
+    unsafe {
+        create.unwrap_or_else(|| std::process::abort())(
+            agent, packets, kind, callback, data, scratch, shared, result,
+        )
+    }
+}

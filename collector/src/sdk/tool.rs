@@ -1,0 +1,201 @@
+//! Becoming a tool of the sdk. That can be long before the program uses a GPU, so it begins no session.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_char, c_int, c_void};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::{env, fmt, fs, ptr};
+
+use gprofcollect_format::options::Options;
+use rocprofiler_sys::*;
+
+use super::calls::Functions;
+use super::library::{Abi, Sdk};
+use super::shims;
+use crate::guard::{guarded, locked};
+use crate::latest::Latest;
+use crate::{host, settings};
+
+pub const LIBRARY_VARIABLE: &str = "ROCPROFILER_REGISTER_LIBRARY";
+const FORCE_VARIABLE: &str = "ROCPROFILER_REGISTER_FORCE_LOAD";
+const FILE_NAMES: [&str; 3] = ["librocprofiler-sdk.so", "librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0"];
+
+/// Why the sdk cannot be used.
+#[derive(Clone)]
+pub enum Absence {
+    /// This ROCm has none, or the user has turned it off.
+    Missing(String),
+    Refused(String),
+}
+
+impl fmt::Display for Absence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Missing(text) | Self::Refused(text)) = self;
+        f.write_str(text)
+    }
+}
+
+pub struct Tool {
+    pub sdk: &'static Sdk,
+    pub version: u32,
+    /// Not started until the backend is chosen, and never stopped: switching one can hang a GPU.
+    pub context: rocprofiler_context_id_t,
+    pub functions: Functions,
+    pub lacks_allocations: bool,
+    pub is_alone: bool,
+}
+
+/// What the sdk's calls of `configure` and `initialize` need, and what they leave.
+struct Joining {
+    sdk: Sdk,
+    is_alone: bool,
+    version: Mutex<Option<u32>>,
+}
+
+static JOINING: Latest<Joining> = Latest::new();
+static OUTCOME: Latest<Result<Tool, Absence>> = Latest::new();
+
+fn is_set(variable: &str) -> bool {
+    env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
+fn is_off(variable: &str) -> bool {
+    env::var(variable)
+        .is_ok_and(|value| matches!(&*value.trim().to_ascii_lowercase(), "0" | "false" | "off" | "no"))
+}
+
+/// Whether rocprofiler-register will start the sdk for another tool, with the next table that it gets.
+pub fn is_about_to_start() -> bool {
+    host::global_symbol(c"rocprofiler_configure").is_some()
+        || is_set("ROCP_TOOL_LIBRARIES")
+        || is_set(LIBRARY_VARIABLE)
+        || (is_set(FORCE_VARIABLE) && !is_off(FORCE_VARIABLE))
+}
+
+fn loaded() -> Option<PathBuf> {
+    host::libraries(&[FILE_NAMES[0]]).into_iter().next()
+}
+
+/// Whether someone has loaded the sdk. It then sets variables of its own.
+pub fn is_loaded() -> bool {
+    loaded().is_some()
+}
+
+/// The copy that is loaded, or else that of the program's own ROCm. Any other would bring in a second ROCm.
+fn locate(register: Option<PathBuf>) -> Result<PathBuf, String> {
+    let register =
+        register.and_then(|path| fs::canonicalize(path).ok()).ok_or("there is no rocprofiler-register")?;
+    let directory = register.parent().unwrap_or(Path::new("/"));
+    let named = env::var_os(LIBRARY_VARIABLE).map(PathBuf::from).filter(|path| path.is_absolute());
+    (loaded().into_iter().chain(named).chain(FILE_NAMES.map(|name| directory.join(name))))
+        .find_map(|path| fs::canonicalize(path).ok())
+        .ok_or_else(|| format!("this ROCm has no rocprofiler-sdk in {}", directory.display()))
+}
+
+fn unknown_version(major: u32) -> Absence {
+    Absence::Refused(format!(
+        "rocprofiler-sdk {major}.x is not known to this gprofcollect, which knows 0.x and 1.x"
+    ))
+}
+
+/// Starts the sdk with this library as a tool, unless that has been tried. `register` is the path of that library.
+pub fn join(register: Option<PathBuf>) -> Result<&'static Tool, Absence> {
+    let outcome = OUTCOME.get().unwrap_or_else(|| {
+        let failure = host::unobtrusively(|| start(register)).err();
+        let never_asked = || Absence::Refused("rocprofiler-sdk did not initialise the collector".into());
+        OUTCOME.get().unwrap_or_else(|| OUTCOME.set(Err(failure.unwrap_or_else(never_asked))))
+    });
+    outcome.as_ref().map_err(Clone::clone)
+}
+
+fn start(register: Option<PathBuf>) -> Result<(), Absence> {
+    if is_off("ROCPROFILER_REGISTER_ENABLED") {
+        return Err(Absence::Missing("ROCPROFILER_REGISTER_ENABLED has turned rocprofiler-sdk off".into()));
+    }
+    let is_alone = !is_about_to_start();
+    let sdk = Sdk::load(locate(register).map_err(Absence::Missing)?).map_err(Absence::Refused)?;
+    if let Some(major @ 2..) = sdk.major_version() {
+        return Err(unknown_version(major));
+    }
+    if sdk.has_started() {
+        return Err(Absence::Refused(
+            "another tool has started rocprofiler-sdk, which admits no more".into(),
+        ));
+    }
+    let joining = JOINING.set(Joining { sdk, is_alone, version: Mutex::new(None) });
+    let before = [FORCE_VARIABLE, LIBRARY_VARIABLE].map(|name| (name, env::var_os(name)));
+    let result = joining.sdk.force_configure(Some(configure));
+    // The sdk sets them. A child whose ROCm has no sdk would abort on the first, and any would start it early.
+    for (name, value) in before.into_iter().filter(|(name, value)| env::var_os(name) != *value) {
+        // SAFETY: no more of a race than the sdk's own change, a moment ago.
+        unsafe { host::set_variable(name, value.as_deref()) };
+    }
+    if let Some(version @ 20_000..) = *locked(&joining.version) {
+        return Err(unknown_version(version / 10_000));
+    }
+    result.map_err(Absence::Refused)
+}
+
+unsafe extern "C" fn configure(
+    version: u32,
+    _: *const c_char,
+    _: u32,
+    id: *mut c_void,
+) -> *mut rocprofiler_tool_configure_result_t {
+    let answer = || {
+        // A second call, as from a second copy of the sdk, is declined.
+        locked(&JOINING.get()?.version).replace(version).is_none().then_some(())?;
+        let name = c"gprofcollect".as_ptr();
+        // SAFETY: the version says which type `id` points to.
+        unsafe {
+            match version / 10_000 {
+                0 => id.cast::<v0_rocprofiler_client_id_t>().as_mut()?.name = name,
+                1 => id.cast::<v1_rocprofiler_client_id_t>().as_mut()?.name = name,
+                _ => return None,
+            }
+        }
+        Some(Box::into_raw(Box::new(rocprofiler_tool_configure_result_t {
+            size: size_of::<rocprofiler_tool_configure_result_t>(),
+            initialize: Some(initialize),
+            finalize: Some(finalize),
+            tool_data: ptr::null_mut(),
+        })))
+    };
+    guarded(answer).flatten().unwrap_or(ptr::null_mut())
+}
+
+extern "C" fn initialize(_: *const c_void, _: *mut c_void) -> c_int {
+    guarded(|| {
+        let (joining, settings) = JOINING.get().zip(settings::get())?;
+        let version = (*locked(&joining.version))?;
+        Some(OUTCOME.set(subscribe(joining, version, &settings.options).map_err(Absence::Refused)))
+    });
+    0
+}
+
+extern "C" fn finalize(_: *mut c_void) {
+    shims::finalized();
+}
+
+/// Callbacks alone serve: a record is in the pool from its launch on, and no buffer of the sdk's holds one back.
+fn subscribe(joining: &'static Joining, version: u32, options: &Options) -> Result<Tool, String> {
+    let (sdk, trace) = (&joining.sdk, options.trace);
+    let abi = if version < 10_000 { Abi::V0 } else { Abi::V1 };
+    let context = sdk.create_context()?;
+    let listen = |kind, operations: &[u32]| sdk.listen(abi, context, kind, operations);
+    listen(ROCPROFILER_CALLBACK_TRACING_CODE_OBJECT, &[])?;
+    if trace.has_work() {
+        listen(ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH, &[])?;
+    }
+    if trace.copies {
+        listen(ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY, &[])?;
+    }
+    // Before 0.6 that number is no kind, or another.
+    let lacks_allocations = trace.allocations
+        && (version < 600 || listen(ROCPROFILER_CALLBACK_TRACING_MEMORY_ALLOCATION, &[]).is_err());
+    let functions = Functions::list(sdk, options);
+    for (kind, operations) in functions.operations().filter(|(_, operations)| !operations.is_empty()) {
+        listen(kind, &operations)?;
+    }
+    Ok(Tool { sdk, version, context, functions, lacks_allocations, is_alone: joining.is_alone })
+}

@@ -1,0 +1,169 @@
+//! Dispatches, copies, allocations and code, as the sdk reports them.
+
+use gprofcollect_format::clock;
+use gprofcollect_format::pool::Entry;
+use gprofcollect_format::records::{
+    Device, Direction, Dispatch, Kernel, Memory, MemoryOperation, Outcome, Place, Queue, QueueOperation,
+    Record, Status, Transfer, UNKNOWN, Unload,
+};
+use rocprofiler_sys::*;
+
+use super::Backend;
+use super::library::Agent;
+use crate::guard::locked;
+use crate::hsa::{self, Block, KernelSymbol, LoadedObject, Work};
+use crate::numbering::Cache;
+use crate::{local, missed};
+
+const UNFINISHED: Outcome = Outcome { status: Status::UNFINISHED, start: 0, end: 0, complete: 0 };
+
+thread_local! {
+    static QUEUE_CACHE: Cache = const { Cache::new() };
+}
+
+/// A word that leads back to an entry, and is never 0, which the sdk gives for work whose start we missed.
+fn word(entry: Option<Entry<'_>>) -> u64 {
+    Work::new([entry, None]).map_or(0, Work::to_word)
+}
+
+impl Backend {
+    fn gpu(&self, agent: u64) -> Option<&(Agent, Device)> {
+        self.gpus.iter().find(|gpu| gpu.0.id == agent)
+    }
+
+    #[inline]
+    fn device(&self, agent: u64) -> Device {
+        self.gpu(agent).map(|gpu| gpu.1).unwrap_or_default()
+    }
+
+    /// Runs on the thread that rings the doorbell. Returns a word for [`ended`](Self::ended).
+    #[inline]
+    pub fn enqueued(&self, data: &rocprofiler_callback_tracing_kernel_dispatch_data_t) -> u64 {
+        missed::dispatch_seen();
+        if !self.session.trace.kernels {
+            return 0;
+        }
+        let info = &data.dispatch_info;
+        let device = self.device(info.agent_id.handle);
+        let first_use = |queue_id| {
+            let queue = Queue { queue_id, device, operation: QueueOperation::CREATE, ..Queue::default() };
+            local::record(self.session, |_, _| queue);
+        };
+        let axes = |size: rocprofiler_dim3_t| [size.x, size.y, size.z];
+        let dispatch = Dispatch {
+            dispatch_id: self.session.pool.offer(Kernel::KIND),
+            queue_index: u64::MAX,
+            device,
+            kernel_id: info.kernel_id as u32,
+            queue_id: QUEUE_CACHE.with(|cache| self.queues.number(cache, info.queue_id.handle, first_use))
+                as u32,
+            grid: axes(info.grid_size),
+            shared_bytes: info.group_segment_size,
+            scratch_bytes: info.private_segment_size,
+            block: axes(info.workgroup_size).map(|size| size as u16),
+            ..Dispatch::default()
+        };
+        let entry = local::with(self.session, |local| {
+            local.fetch_work(Direction::default(), |origin| Kernel { outcome: UNFINISHED, origin, dispatch })
+        });
+        if entry.is_none() {
+            self.session.pool.count_dropped(Kernel::KIND);
+        }
+        word(entry)
+    }
+
+    #[inline]
+    pub fn ended(&self, word: u64, times: [u64; 2]) {
+        if word != 0 {
+            Work::from_word(word).end(&self.session.pool, Some(times), clock::now());
+        }
+    }
+
+    /// Before 1.0 the sdk gives no addresses, and so no kind of host memory.
+    fn place(&self, address: u64, agent: u64) -> Place {
+        let place = if address == 0 {
+            Place::default()
+        } else {
+            hsa::place(&self.runtime, &self.hsa_agents, address)
+        };
+        match self.gpu(agent) {
+            _ if place.memory != Memory::default() => place,
+            Some(gpu) => Place { device: gpu.1, memory: Memory::DEVICE, ..place },
+            None if address != 0 => Place { memory: Memory::PAGEABLE, ..place },
+            None => place,
+        }
+    }
+
+    /// Returns a word for [`ended`](Self::ended).
+    pub fn copying(&self, operation: u32, data: &rocprofiler_callback_tracing_memory_copy_data_t) -> u64 {
+        let src = self.place(data.src_address, data.src_agent_id.handle);
+        let dst = self.place(data.dst_address, data.dst_agent_id.handle);
+        let direction = match operation {
+            // The places tell better: the program can name any agents.
+            _ if src.address != 0 => Direction::default(),
+            ROCPROFILER_MEMORY_COPY_HOST_TO_HOST => Direction::H2H,
+            ROCPROFILER_MEMORY_COPY_HOST_TO_DEVICE => Direction::H2D,
+            ROCPROFILER_MEMORY_COPY_DEVICE_TO_HOST => Direction::D2H,
+            ROCPROFILER_MEMORY_COPY_DEVICE_TO_DEVICE if src.device == dst.device => Direction::D2D,
+            ROCPROFILER_MEMORY_COPY_DEVICE_TO_DEVICE => Direction::P2P,
+            _ => Direction::default(),
+        };
+        let (copy_id, bytes) = (self.session.pool.offer(Transfer::KIND), data.bytes);
+        let record =
+            |origin| Transfer { outcome: UNFINISHED, origin, copy_id, dispatch_id: 0, bytes, src, dst };
+        let entry = local::with(self.session, |local| local.fetch_work(direction, record));
+        if entry.is_none() {
+            self.session.pool.count_dropped(Transfer::KIND);
+        }
+        word(entry)
+    }
+
+    pub fn allocation(&self, operation: u32, data: &rocprofiler_callback_tracing_memory_allocation_data_t) {
+        let block = match operation {
+            // A call that failed.
+            _ if data.address == 0 => return,
+            ROCPROFILER_MEMORY_ALLOCATION_ALLOCATE | ROCPROFILER_MEMORY_ALLOCATION_FREE => {
+                Block::Address(data.address)
+            }
+            _ => Block::Handle(data.address),
+        };
+        match operation {
+            ROCPROFILER_MEMORY_ALLOCATION_ALLOCATE | ROCPROFILER_MEMORY_ALLOCATION_VMEM_ALLOCATE => {
+                let owner = self.gpu(data.agent_id.handle).map(|gpu| gpu.1);
+
+                self.sizes.allocated(self.session, block, data.allocation_size, owner, Default::default());
+            }
+            ROCPROFILER_MEMORY_ALLOCATION_FREE | ROCPROFILER_MEMORY_ALLOCATION_VMEM_FREE => {
+                self.sizes.freeing(self.session, block);
+            }
+            _ => {}
+        }
+    }
+
+    /// The sdk's ids of code objects and kernels count from 1, as ours do.
+    pub fn loaded(&self, code_object_id: u64, object: LoadedObject) {
+        hsa::define_object(self.session, Some(code_object_id), self.device(object.agent), &object);
+        locked(&self.code_objects).insert(code_object_id, object);
+    }
+
+    pub fn define_kernel(&self, kernel_id: u64, code_object_id: u64, kernel: &KernelSymbol) {
+        let gpu = locked(&self.code_objects).get(&code_object_id).and_then(|object| self.gpu(object.agent));
+        let (name, mut symbol) = hsa::symbol(kernel, gpu.map(|gpu| (&*gpu.0.architecture, gpu.1)));
+        // The sdk's own counts of registers are wrong for large kernels, so without a descriptor there are none.
+        if let Some((agent, _)) =
+            gpu.filter(|gpu| symbol.resources.wave_size == UNKNOWN && gpu.0.wave_size == 64)
+        {
+            symbol.resources.wave_size = agent.wave_size;
+        }
+        (symbol.kernel_id, symbol.code_object_id) = (kernel_id, code_object_id);
+        self.session.define(|_| symbol, name);
+    }
+
+    pub fn unloading(&self, code_object_id: u64) {
+        let object = locked(&self.code_objects).remove(&code_object_id);
+        if let Some(object) = object {
+            hsa::code_memory(self.session, MemoryOperation::FREE, self.device(object.agent), &object);
+            self.session.define(|_| Unload { code_object_id, time: clock::now() }, b"");
+        }
+    }
+}
