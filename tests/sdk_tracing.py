@@ -63,6 +63,10 @@ class SdkTracer(Tracer):
         """Traces the program `steps` to a successful end."""
         return self.trace("steps", *steps.split(), env=env, **options)
 
+    def without_hip(self, env: Environment | None = None, **options: str | Path) -> Run:
+        """Traces a few kernels of a plain HSA program, which starts in a fraction of HIP's time."""
+        return self.trace("hsa_lifetimes", "queues", env=env, **options)
+
     def untraced(self, steps: str, env: Environment | None = None) -> Run:
         return self.spawn(self.stack.program("steps"), *steps.split(), env=env)
 
