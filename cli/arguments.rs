@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use gprofcollect_format::options::{SETTINGS, Setting, TRACE};
+
+use crate::doctor::{self, probe};
 
 /// rocprofv3's flags, and what each adds to `--trace`.
 const TRACE_FLAGS: [(&str, &str); 4] = [
@@ -31,9 +34,15 @@ Examples:
 
 Each option of `run` has a variable: see `gprofcollect run --help`.";
 
+const DOCTOR_NOTES: &str = "\
+Exits with 1 if it finds an error, such as no GPU, and else with 0.
+It goes by this environment, so run it where and as you would run the program.";
+
 pub enum Action {
     Run(Request),
     Lib,
+    Doctor { json: bool, timeout: Duration },
+    Probe { question: OsString, about: Vec<OsString> },
 }
 
 pub struct Request {
@@ -55,6 +64,22 @@ fn argument(setting: &Setting) -> Arg {
         }
         None => argument.action(ArgAction::SetTrue),
     }
+}
+
+fn doctor_commands() -> [Command; 2] {
+    let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
+    let default = doctor::DEFAULT_TIMEOUT.as_secs();
+    let timeout = Arg::new("timeout")
+        .long("timeout")
+        .value_name("SECONDS")
+        .value_parser(value_parser!(u64).range(1..=3600))
+        .help(format!("How long to wait for each answer of a driver [default: {default}]"));
+    let doctor = Command::new("doctor")
+        .about("Show the drivers, libraries and rights found here, and how to mend what is wrong")
+        .args([json, timeout])
+        .after_help(DOCTOR_NOTES);
+    let words = Arg::new("words").required(true).num_args(1..).value_parser(value_parser!(OsString));
+    [doctor, Command::new(probe::SUBCOMMAND).hide(true).arg(words)]
 }
 
 fn command() -> Command {
@@ -81,6 +106,7 @@ fn command() -> Command {
         .version(env!("CARGO_PKG_VERSION"))
         .about("Traces the kernels, copies and markers of a HIP or CUDA program into Parquet")
         .subcommands([run, lib])
+        .subcommands(doctor_commands())
         .subcommand_required(true)
         .arg_required_else_help(true)
         .after_help(EXAMPLES)
@@ -118,6 +144,14 @@ fn request(matches: &ArgMatches) -> Request {
 pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Action, clap::Error> {
     Ok(match command().try_get_matches_from(arguments)?.subcommand() {
         Some(("run", matches)) => Action::Run(request(matches)),
+        Some(("doctor", matches)) => Action::Doctor {
+            json: matches.get_flag("json"),
+            timeout: matches.get_one("timeout").copied().map_or(doctor::DEFAULT_TIMEOUT, Duration::from_secs),
+        },
+        Some((probe::SUBCOMMAND, matches)) => {
+            let mut words = matches.get_many("words").into_iter().flatten().cloned();
+            Action::Probe { question: words.next().unwrap_or_default(), about: words.collect() }
+        }
         _ => Action::Lib,
     })
 }
@@ -129,7 +163,7 @@ mod tests {
     fn run(line: &str) -> Result<Request, clap::Error> {
         match parse(format!("gprofcollect run {line}").split(' ').map(Into::into))? {
             Action::Run(request) => Ok(request),
-            Action::Lib => panic!("not run"),
+            _ => panic!("not run"),
         }
     }
 

@@ -1,6 +1,8 @@
 //! The `gprofcollect` command.
 
 mod arguments;
+mod bounded;
+mod doctor;
 mod launch;
 mod library;
 mod program;
@@ -9,6 +11,7 @@ mod writers;
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use gprofcollect_format::names::printable;
@@ -34,6 +37,22 @@ fn say(message: &str) {
     io::stderr().write_all(format!("gprofcollect: {}\n", printable(message)).as_bytes()).ok();
 }
 
+/// Writes a command's answer. A reader that has had enough, as `head` soon has, is no failure.
+fn print(text: &str) -> Result<(), Failure> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot print: {error}").into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// This executable, for starting it again.
+fn own_path() -> PathBuf {
+    let path = std::env::current_exe().ok().or_else(|| Some(std::env::args_os().next()?.into()));
+    path.unwrap_or_else(|| "gprofcollect".into())
+}
+
 fn print_library() -> Result<ExitCode, Failure> {
     let mut line = library::unpack(None)?.into_os_string().into_vec();
     line.push(b'\n');
@@ -45,6 +64,8 @@ fn main() -> ExitCode {
     let result = match arguments::parse(std::env::args_os()).unwrap_or_else(|error| error.exit()) {
         Action::Run(request) => launch::run(&request),
         Action::Lib => print_library(),
+        Action::Doctor { json, timeout } => doctor::run(json, timeout),
+        Action::Probe { question, about } => doctor::probe::answer(&question, &about),
     };
     result.unwrap_or_else(|failure| {
         say(&failure.message);

@@ -65,15 +65,9 @@ impl Search {
         self.runtime().and_then(|path| major_of(path)).into_iter().chain(self.driver_cuda).min()
     }
 
-    /// The directories to look in, best first.
-    pub fn places(&self) -> Vec<PathBuf> {
-        if let Some(chosen) = &self.chosen {
-            return vec![chosen.clone()];
-        }
-        let mut places = Vec::new();
+    /// Where Python's wheels may be, best first.
+    pub fn site_packages(&self) -> Vec<PathBuf> {
         let beside = self.runtime().and_then(|path| path.parent());
-        places.extend(beside.map(Path::to_owned));
-
         let is_wheels = |path: &&Path| path.ends_with("nvidia") && path.parent().is_some();
         let is_site = |path: &&Path| path.ends_with("site-packages") || path.ends_with("dist-packages");
         let of_runtime = beside.and_then(|path| path.ancestors().find(is_wheels)?.parent());
@@ -86,9 +80,22 @@ impl Search {
             variable("HOME").map(|home| home.join(".local")),
             Some("/usr/local".into()),
         ];
-        let sites = (of_runtime.into_iter().chain(in_use).map(Path::to_owned))
+        (of_runtime.into_iter().chain(in_use).map(Path::to_owned))
             .chain(list("PYTHONPATH"))
-            .chain(prefixes.iter().flatten().flat_map(|prefix| site_directories(prefix)));
+            .chain(prefixes.iter().flatten().flat_map(|prefix| site_directories(prefix)))
+            .collect()
+    }
+
+    /// The directories to look in, best first.
+    pub fn places(&self) -> Vec<PathBuf> {
+        if let Some(chosen) = &self.chosen {
+            return vec![chosen.clone()];
+        }
+        let mut places = Vec::new();
+        let beside = self.runtime().and_then(|path| path.parent());
+        places.extend(beside.map(Path::to_owned));
+
+        let sites = self.site_packages().into_iter();
         places.extend(
             sites.flat_map(|site| ["nvidia/cu13/lib", "nvidia/cuda_cupti/lib"].map(|lib| site.join(lib))),
         );

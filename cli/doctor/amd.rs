@@ -1,0 +1,176 @@
+//! AMD's driver, its GPUs and ROCm's libraries. None of those is loaded: their file names give their versions.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use gprofcollect_nvidia::search::Search;
+
+use super::host::{self, CAP_PERFMON, CAP_SYS_ADMIN, DeviceFiles};
+use super::probe::Prober;
+use super::report::{Gpu, Report, Status, Vendor};
+
+const PCI_VENDOR: &str = "0x1002";
+const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
+const MAX_NODES: u32 = 1024;
+
+const ROCR: &str = "libhsa-runtime64";
+const REGISTER: &str = "librocprofiler-register";
+const SDK: &str = "librocprofiler-sdk";
+const LIBRARIES: [(&str, &str); 4] =
+    [(ROCR, "ROCr"), ("libamdhip64", "HIP"), (REGISTER, "rocprofiler-register"), (SDK, "rocprofiler-sdk")];
+
+/// A GPU in the driver's topology.
+struct Node {
+    pci_address: (u32, u32),
+    name: Option<String>,
+    architecture: Option<String>,
+    render_node: Option<PathBuf>,
+}
+
+/// The backend that the collector takes, and why.
+fn choose_backend(has: impl Fn(&str) -> bool) -> (&'static str, &'static str) {
+    if has(REGISTER) && has(SDK) {
+        ("hsa", "which ROCr does not load when a tool of rocprofiler-sdk's is in the program")
+    } else {
+        ("hsa", "which needs nothing but ROCr")
+    }
+}
+
+pub fn examine(prober: &Prober, report: &mut Report) {
+    let nodes = topology();
+    match &nodes {
+        Some(nodes) if nodes.is_empty() => report.note("amd.driver", "the kernel driver shows no GPU"),
+        Some(_) => {
+            // Only the module that AMD packages has a version of its own.
+            let version = host::read("/sys/module/amdgpu/version").unwrap_or("of the running kernel".into());
+            report.ok("amd.driver", format!("kernel driver amdgpu {version}"));
+        }
+        None if host::has_card(PCI_VENDOR) => {
+            let fix = "run `modprobe amdgpu`, or install AMD's driver";
+            report.warn("amd.driver", "there is an AMD card, and no compute driver for it", fix);
+        }
+        None => report.note("amd.driver", "no kernel driver"),
+    }
+    libraries(report);
+    let Some(nodes) = nodes.filter(|nodes| !nodes.is_empty()) else { return };
+    for (index, node) in (0..).zip(&nodes) {
+        let (name, architecture) = (node.name.clone(), node.architecture.clone());
+        let gpu = Gpu { vendor: Vendor::Amd, index, name, architecture };
+        report.ok("amd.gpu", gpu.describe());
+        report.gpus.push(gpu);
+    }
+    for name in ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"] {
+        host::variable(name)
+            .into_iter()
+            .for_each(|value| report.note("amd.visible", format!("{name}={value}")));
+    }
+
+    let found: HashSet<_> = report.libraries.iter().map(|library| library.name).collect();
+    if !found.contains(ROCR) {
+        let fix = "install ROCm, or set ROCM_PATH; a program that brings its own is traced all the same";
+        // The display GPU of a CUDA workstation is no reason to fail.
+        let status = if report.backends.nvidia.is_some() { Status::Note } else { Status::Error };
+        let places: Vec<_> = places().iter().map(|place| place.display().to_string()).collect();
+        return report.add("amd.library", status, format!("no ROCr is in {}", places.join(", ")), Some(fix));
+    }
+    if device_files(&nodes).examine(prober, report) {
+        let (backend, reason) = choose_backend(|library| found.contains(library));
+        report.backends.amd = Some(backend);
+        report.ok("amd.backend", format!("backend: {backend}, {reason}"));
+    } else {
+        report.note("amd.backend", "backend: none, since no GPU can be opened");
+    }
+    if host::has_capability(CAP_PERFMON) || host::has_capability(CAP_SYS_ADMIN) {
+        report.ok("amd.counters", "counters are open, device-wide ones too");
+    } else {
+        let message = "device-wide counters need CAP_PERFMON; tracing does not need them";
+        report.add("amd.counters", Status::Note, message, Some("run with CAP_PERFMON (--cap-add PERFMON)"));
+    }
+}
+
+/// In the order of `amd-smi`. `None` without a driver. The nodes that a container hides cannot be read.
+fn topology() -> Option<Vec<Node>> {
+    let mut nodes = Vec::new();
+    for number in 0..MAX_NODES {
+        let properties = match fs::read_to_string(format!("{NODES}/{number}/properties")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && number == 0 => return None,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => break,
+            properties => properties.unwrap_or_default(),
+        };
+        let property = |key| host::field(&properties, key)?.parse::<u32>().ok().filter(|&value| value != 0);
+        nodes.extend(property("simd_count").map(|_| Node {
+            pci_address: (property("domain").unwrap_or(0), property("location_id").unwrap_or(0)),
+            name: host::read(format!("{NODES}/{number}/name")).filter(|name| !name.is_empty()),
+            architecture: property("gfx_target_version").map(architecture),
+            render_node: property("drm_render_minor").map(|minor| format!("/dev/dri/renderD{minor}").into()),
+        }));
+    }
+    nodes.sort_by_key(|node| node.pci_address);
+    Some(nodes)
+}
+
+fn architecture(version: u32) -> String {
+    format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100)
+}
+
+fn device_files(nodes: &[Node]) -> DeviceFiles {
+    DeviceFiles {
+        id: "amd.devices",
+        control: vec!["/dev/kfd".into()],
+        gpus: nodes.iter().filter_map(|node| node.render_node.clone()).collect(),
+        if_missing: "in a container, pass the GPUs in (--device /dev/kfd --device /dev/dri)",
+        if_denied: "join the groups `render` and `video`, and log in again",
+    }
+}
+
+/// Where a program may take ROCm from. PyTorch's wheels bring their own.
+fn places() -> Vec<PathBuf> {
+    let mut releases = host::entries("/opt");
+    releases.retain(|path| host::file_name(path).starts_with("rocm"));
+    let prefixes = ["ROCM_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+    let sites = Search::default().site_packages();
+    let system =
+        [&format!("/usr/lib/{}-linux-gnu", env::consts::ARCH), "/usr/lib64", "/usr/lib", "/usr/local/lib"];
+    (host::loader_path().into_iter())
+        .chain(
+            prefixes.filter(|prefix| prefix.is_absolute()).chain(releases).map(|prefix| prefix.join("lib")),
+        )
+        .chain(sites.iter().flat_map(|site| ["torch/lib", "_rocm_sdk_core/lib"].map(|lib| site.join(lib))))
+        .chain(system.map(PathBuf::from))
+        .filter(|place| place.is_dir())
+        .collect()
+}
+
+fn version_of(library: &Path) -> Option<String> {
+    Some(host::file_name(library).split_once(".so.")?.1.into())
+}
+
+fn libraries(report: &mut Report) {
+    let files: Vec<_> = places().iter().flat_map(host::entries).collect();
+    let mut seen = HashSet::new();
+    let mut missing = Vec::new();
+    for (name, title) in LIBRARIES {
+        let start = format!("{name}.so");
+        let copies = files.iter().filter(|file| host::file_name(file).starts_with(&start) && file.is_file());
+        let copies: Vec<_> = copies.map(|file| host::resolved(file)).collect();
+        missing.extend(copies.is_empty().then_some(title));
+        for path in copies.into_iter().filter(|path| seen.insert(path.clone())) {
+            let version = version_of(&path);
+            let shown = version.as_deref().unwrap_or("of unknown version");
+            report.ok("amd.library", format!("{title} {shown} in {}", path.display()));
+            report.library(name, &path, version);
+        }
+    }
+    if !missing.is_empty() {
+        report.note("amd.library", format!("not found: {}", missing.join(", ")));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn architectures_read_as_the_compiler_names_them() {
+        assert_eq!([90_010, 90_402, 110_001].map(super::architecture), ["gfx90a", "gfx942", "gfx1101"]);
+    }
+}

@@ -1,0 +1,88 @@
+//! What the collector itself needs: sound settings, room for pools, and a place for its library.
+
+use std::env;
+use std::path::Path;
+
+use gprofcollect_format::dataset::Dataset;
+use gprofcollect_format::options::{
+    LAUNCHER_VARIABLE, Options, POOL_DIR, RUN_VARIABLE, SETTINGS, is_writable_directory,
+};
+use nix::sys::statvfs::statvfs;
+
+use super::report::{Report, Status};
+use crate::library;
+
+const PREFIX: &str = "GPROFCOLLECT_";
+/// Those that a collection sets for its children, and that the build reads.
+const OTHER_VARIABLES: [&str; 5] = [
+    RUN_VARIABLE,
+    LAUNCHER_VARIABLE,
+    "GPROFCOLLECT_FIRST_PID",
+    "GPROFCOLLECT_REFUSAL",
+    "GPROFCOLLECT_LIBRARY",
+];
+
+pub fn examine(report: &mut Report) {
+    let options = settings(report);
+    pools(&options, report);
+    match library::unpack(None) {
+        Ok(path) => report.ok("collector.library", format!("the preload library is {}", path.display())),
+        Err(error) => report.relay("collector.library", Status::Error, &error, "set XDG_CACHE_HOME"),
+    }
+}
+
+/// The defaults, if the settings are bad.
+fn settings(report: &mut Report) -> Options {
+    const ID: &str = "collector.settings";
+    let mut set = Vec::new();
+    for (name, value) in
+        env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+    {
+        if SETTINGS.iter().any(|setting| name == setting.variable) {
+            set.push(format!("{}={}", name.display(), value.display()));
+        } else if OTHER_VARIABLES.iter().all(|other| name != *other) {
+            let message = format!("{} is no setting, and is ignored", name.display());
+            report.warn(ID, message, "see `gprofcollect run --help` for the names");
+        }
+    }
+    let options = Options::read(|_| None).and_then(|options| {
+        options.output.as_deref().map_or(Ok(()), Dataset::check).map_err(|error| error.to_string())?;
+        Ok(options)
+    });
+    match &options {
+        Ok(_) if set.is_empty() => report.ok(ID, "settings: the defaults"),
+        Ok(_) => report.ok(ID, format!("settings: {}", set.join(" "))),
+        Err(error) => report.relay(ID, Status::Error, error, "correct the variable, or unset it"),
+    }
+    options.unwrap_or_default()
+}
+
+fn free_bytes(directory: &Path) -> u64 {
+    statvfs(directory).map_or(0, |space| space.blocks_available().saturating_mul(space.fragment_size()))
+}
+
+fn pools(options: &Options, report: &mut Report) {
+    const ID: &str = "collector.pools";
+    let mebibytes = |bytes: u64| format!("{} MiB", bytes >> 20);
+    let size = mebibytes(options.pool_size);
+    let directories = options.pool_directories();
+    let has_room = |path: &&_| is_writable_directory(path) && free_bytes(path) >= options.pool_size;
+    let Some(directory) = directories.iter().map(AsRef::as_ref).find(has_room) else {
+        let names: Vec<_> = directories.iter().map(|directory| directory.display().to_string()).collect();
+        let fix = format!("name a roomy local directory with {}, or lower --pool-size", POOL_DIR.variable);
+        return report.error(ID, format!("no room for a pool of {size} in {}", names.join(" or ")), &fix);
+    };
+    let free = mebibytes(free_bytes(directory));
+    let message = format!("pools of {size} a process go in {}, which has {free} free", directory.display());
+    let shared = Path::new("/dev/shm");
+    if options.pool_dir.is_some() || directory == shared {
+        report.ok(ID, message);
+    } else {
+        let cause = format!(
+            "/dev/shm has {} free, and a pool takes at most an eighth",
+            mebibytes(free_bytes(shared))
+        );
+        let fix = "enlarge /dev/shm (docker --shm-size), or lower --pool-size";
+        report.add(ID, Status::Note, format!("{message}; {cause}"), Some(fix));
+    }
+}

@@ -1,0 +1,96 @@
+//! Other tools that want the same interfaces.
+
+use gprofcollect_format::injection::{self, HSA_TOOLS, PRELOAD};
+
+use super::host;
+use super::report::{Report, Status, Vendor};
+use crate::bounded::foreign_libraries;
+
+const SDK_VARIABLES: [&str; 3] =
+    ["ROCP_TOOL_LIBRARIES", "ROCPROFILER_REGISTER_LIBRARY", "ROCPROFILER_REGISTER_FORCE_LOAD"];
+/// What the file names of tracers' libraries hold.
+const TRACERS: [&str; 6] = ["cupti", "injection", "rocprof", "roctracer", "rocsys", "omnitrace"];
+/// By the names that the kernel keeps for processes, which are cut at 15 bytes.
+const PROFILERS: [&str; 8] =
+    ["nsys", "nsys-launcher", "ncu", "nv-nsight-cu-cl", "nvprof", "cuda-gdb", "rocprof", "rocprofv2"];
+const DCGM: [&str; 2] = ["nv-hostengine", "dcgm-exporter"];
+
+pub fn examine(report: &mut Report) {
+    let before = report.findings.len();
+    let [nvidia, amd] = [Vendor::Nvidia, Vendor::Amd]
+        .map(|vendor| if report.gpus_of(vendor).next().is_some() { Status::Error } else { Status::Note });
+    for conflict in injection::conflicts() {
+        let status = if conflict.starts_with("NVTX") { nvidia.min(Status::Warning) } else { nvidia };
+        report.relay("conflict.injection", status, &conflict, "unset it");
+    }
+    rocm_tools(amd, report);
+    preloads(report);
+    processes(report);
+    if report.findings.len() == before {
+        report.ok("conflict.none", "none is in the way");
+    }
+}
+
+fn switch(name: &str) -> Option<String> {
+    host::variable(name).filter(|value| !matches!(value.trim(), "0" | "false"))
+}
+
+/// `worst` is the status of what stops tracing on AMD.
+fn rocm_tools(worst: Status, report: &mut Report) {
+    let warning = worst.min(Status::Warning);
+    for tool in foreign_libraries(HSA_TOOLS) {
+        let message =
+            format!("{HSA_TOOLS} names another tool, {tool}; queues that it intercepts are not traced");
+        report.add("conflict.hsa_tool", warning, message, Some("unset it"));
+    }
+    for (name, value) in SDK_VARIABLES.into_iter().filter_map(|name| Some((name, switch(name)?))) {
+        let message = format!("{name}={value} starts rocprofiler-sdk, which keeps HSA tools out");
+        report.add("conflict.sdk_tool", warning, message, Some("unset it"));
+    }
+    if switch("HSA_TOOLS_DISABLE_REGISTER").is_some() {
+        let message =
+            "HSA_TOOLS_DISABLE_REGISTER hides the GPU from rocprofiler-sdk's tools, torch.profiler included";
+        report.note("conflict.sdk_tool", message);
+    }
+    if switch("DEBUG_CLR_DIRECT_DOORBELL").is_some() {
+        let message = "DEBUG_CLR_DIRECT_DOORBELL would make a traced queue hang, so GPU work is not traced";
+        report.add("conflict.doorbell", worst, message, Some("unset it"));
+    }
+}
+
+fn preloads(report: &mut Report) {
+    for library in foreign_libraries(PRELOAD) {
+        let name = host::file_name(library.as_ref()).to_lowercase();
+        if TRACERS.iter().any(|tracer| name.contains(tracer)) {
+            let message = format!("{PRELOAD} has {library}, which looks like another tracer's");
+            report.warn(
+                "conflict.preload",
+                message,
+                "take it out, unless it is the libcupti that you want used",
+            );
+        } else {
+            report.note("conflict.preload", format!("{PRELOAD} has {library}, which `run` keeps"));
+        }
+    }
+}
+
+fn processes(report: &mut Report) {
+    for directory in host::entries("/proc") {
+        let Ok(pid) = host::file_name(&directory).parse::<u32>() else { continue };
+        let name = host::read(directory.join("comm")).unwrap_or_default();
+        if PROFILERS.contains(&name.as_str()) {
+            let message =
+                format!("{name} is running (pid {pid}); a program under it cannot be traced as well");
+            report.warn("conflict.profiler", message, "run each program under one tool at a time");
+        } else if DCGM.contains(&name.as_str()) {
+            let message =
+                format!("{name} is running (pid {pid}); it may hold the counters, and leaves tracing alone");
+            report.add(
+                "conflict.dcgm",
+                Status::Note,
+                message,
+                Some("run `dcgmi profile --pause` to free them"),
+            );
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! `gprofcollect doctor`: what this machine has and allows, and how to mend what is in the way.
+
+mod amd;
+mod collector;
+mod conflicts;
+mod cupti;
+mod host;
+mod native;
+mod nvidia;
+pub mod probe;
+pub mod report;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use self::probe::Prober;
+use self::report::{Report, Status};
+use crate::{Failure, print};
+
+/// Without persistence mode, NVIDIA's driver takes seconds to start each GPU.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// `timeout` is for each question that is put to a vendor's code.
+pub fn examine(timeout: Duration) -> Report {
+    let prober = Prober::new(timeout);
+    let mut report = Report::default();
+    nvidia::examine(&prober, &mut report);
+    amd::examine(&prober, &mut report);
+    conflicts::examine(&mut report);
+    collector::examine(&mut report);
+    if report.gpus.is_empty() {
+        let fix = "run this on a GPU node; in a container, pass the GPUs in (--gpus all, or --device /dev/kfd \
+                   --device /dev/dri)";
+        report.error("collector.gpus", "no NVIDIA or AMD GPU was found", fix);
+    }
+    report
+}
+
+pub fn run(json: bool, timeout: Duration) -> Result<ExitCode, Failure> {
+    let report = examine(timeout);
+    print(&if json { report.json() } else { report.text() })?;
+    Ok(u8::from(report.status() == Status::Error).into())
+}
