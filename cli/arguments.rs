@@ -2,11 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use gprofcollect_format::options::{SETTINGS, Setting, TRACE};
 
+use crate::check;
 use crate::doctor::{self, probe};
 
 /// rocprofv3's flags, and what each adds to `--trace`.
@@ -38,10 +41,15 @@ const DOCTOR_NOTES: &str = "\
 Exits with 1 if it finds an error, such as no GPU, and else with 0.
 It goes by this environment, so run it where and as you would run the program.";
 
+const CHECK_NOTES: &str = "\
+It needs a GPU and nvcc or hipcc, uses PyTorch if `python3` has it, and takes under 8 minutes.
+Exits with 1 if a check fails or there is no GPU.";
+
 pub enum Action {
     Run(Request),
     Lib,
     Doctor { json: bool, timeout: Duration },
+    Check { output: Option<PathBuf>, only: Vec<String> },
     Probe { question: OsString, about: Vec<OsString> },
 }
 
@@ -82,6 +90,26 @@ fn doctor_commands() -> [Command; 2] {
     [doctor, Command::new(probe::SUBCOMMAND).hide(true).arg(words)]
 }
 
+fn check_command() -> Command {
+    let output = Arg::new("output")
+        .long("output")
+        .short('o')
+        .value_name("DIR")
+        .value_parser(value_parser!(PathBuf))
+        .help("A new directory for the results, logs and traces [default: gprof-check-<time and pid>]");
+    let only = Arg::new("only")
+        .long("only")
+        .value_name("LIST")
+        .value_delimiter(',')
+        .action(ArgAction::Append)
+        .value_parser(PossibleValuesParser::new(check::names()))
+        .help("Run only these checks");
+    Command::new("check")
+        .about("Trace known programs on this machine's GPUs, and say whether the traces are right")
+        .args([output, only])
+        .after_help(CHECK_NOTES)
+}
+
 fn command() -> Command {
     let trace_flags = TRACE_FLAGS.map(|(flag, name)| {
         let argument =
@@ -107,6 +135,7 @@ fn command() -> Command {
         .about("Traces the kernels, copies and markers of a HIP or CUDA program into Parquet")
         .subcommands([run, lib])
         .subcommands(doctor_commands())
+        .subcommand(check_command())
         .subcommand_required(true)
         .arg_required_else_help(true)
         .after_help(EXAMPLES)
@@ -147,6 +176,10 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Action, cl
         Some(("doctor", matches)) => Action::Doctor {
             json: matches.get_flag("json"),
             timeout: matches.get_one("timeout").copied().map_or(doctor::DEFAULT_TIMEOUT, Duration::from_secs),
+        },
+        Some(("check", matches)) => Action::Check {
+            output: matches.get_one("output").cloned(),
+            only: matches.get_many("only").into_iter().flatten().cloned().collect(),
         },
         Some((probe::SUBCOMMAND, matches)) => {
             let mut words = matches.get_many("words").into_iter().flatten().cloned();

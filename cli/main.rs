@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bounded;
+mod check;
 mod doctor;
 mod launch;
 mod library;
@@ -65,6 +66,7 @@ fn main() -> ExitCode {
         Action::Run(request) => launch::run(&request),
         Action::Lib => print_library(),
         Action::Doctor { json, timeout } => doctor::run(json, timeout),
+        Action::Check { output, only } => check::run(output.as_deref(), &only),
         Action::Probe { question, about } => doctor::probe::answer(&question, &about),
     };
     result.unwrap_or_else(|failure| {

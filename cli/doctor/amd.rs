@@ -60,7 +60,10 @@ pub fn examine(prober: &Prober, report: &mut Report) {
         report.ok("amd.gpu", gpu.describe());
         report.gpus.push(gpu);
     }
-    for name in ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"] {
+    // HIP honours CUDA's variable too.
+    for name in
+        ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"]
+    {
         host::variable(name)
             .into_iter()
             .for_each(|value| report.note("amd.visible", format!("{name}={value}")));

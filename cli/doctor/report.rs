@@ -71,6 +71,16 @@ pub struct Report {
     pub findings: Vec<Finding>,
 }
 
+impl Vendor {
+    /// As in the JSON, and at the start of its findings' ids.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nvidia => "nvidia",
+            Self::Amd => "amd",
+        }
+    }
+}
+
 impl Gpu {
     pub fn describe(&self) -> String {
         let architecture = self.architecture.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();

@@ -1,0 +1,130 @@
+//! Starts programs for one backend: alone, under bare CUPTI, or under the collector.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::rc::Rc;
+use std::time::Duration;
+
+use gprofcollect_format::injection::{PRELOAD, with_library};
+use gprofcollect_format::options::{CUPTI, OUTPUT, POOL_DIR};
+
+use super::run::Run;
+use super::toolchain::{Toolchain, find_program};
+use super::{Backend, Stop};
+use crate::{bounded, library, own_path};
+
+const SAMPLE_LIMIT: Duration = Duration::from_secs(45);
+/// Importing PyTorch from a network file system can take most of this.
+const PYTHON_LIMIT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy)]
+pub enum Tool<'a> {
+    None,
+    /// `samples/tap.c`, with these of its variables.
+    Tap(&'a [(&'a str, &'a str)]),
+    /// `gprofcollect run`, with these options.
+    Launcher(&'a [&'a str]),
+    Preload,
+}
+
+#[derive(Clone, Copy)]
+pub enum Program<'a> {
+    /// Of `samples/samples.cu`, by its name and arguments.
+    Sample(&'a [&'a str]),
+    /// `samples/training.py`, by its mode.
+    Training(&'a str),
+}
+
+pub struct Bench<'a> {
+    pub backend: &'a Backend,
+    pub toolchain: &'a Toolchain<'a>,
+    directory: PathBuf,
+    runs: RefCell<HashMap<String, Result<Rc<Run>, Stop>>>,
+}
+
+/// The user's settings would change what is recorded. Those that suit the collector to the machine stay.
+fn at_defaults(program: &Path) -> Command {
+    let mut command = bounded::untraced(program);
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GPROFCOLLECT_"))
+    {
+        command.env_remove(name);
+    }
+    for name in [CUPTI.variable, POOL_DIR.variable] {
+        command
+            .envs(env::var_os(name).and_then(|path| std::path::absolute(path).ok()).map(|path| (name, path)));
+    }
+    command
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(backend: &'a Backend, toolchain: &'a Toolchain<'a>, directory: PathBuf) -> Self {
+        Self { backend, toolchain, directory, runs: RefCell::default() }
+    }
+
+    /// A sample under `gprofcollect run`, at the default settings.
+    pub fn sample(&self, name: &str) -> Result<Rc<Run>, Stop> {
+        self.run(name, Tool::Launcher(&[]), Program::Sample(&[name]))
+    }
+
+    /// Runs it once for each `label`, which names its log and its dataset, so checks can share a run.
+    pub fn run(&self, label: &str, tool: Tool, program: Program) -> Result<Rc<Run>, Stop> {
+        let (words, limit) = self.command_line(program)?;
+        let place = self.place(label);
+        let command = self.under(tool, &words, &place)?;
+        let start = || {
+            let mut run = Run::start(command, place, limit, self.toolchain.deadline)?;
+            run.backend = self.backend.name;
+            run.not_skipped().map(|()| Rc::new(run))
+        };
+        self.runs.borrow_mut().entry(label.into()).or_insert_with(start).clone()
+    }
+
+    pub fn place(&self, label: &str) -> PathBuf {
+        self.directory.join(label)
+    }
+
+    fn command_line(&self, program: Program) -> Result<(Vec<OsString>, Duration), Stop> {
+        Ok(match program {
+            Program::Sample(arguments) => {
+                let words =
+                    [self.toolchain.samples()?.into()].into_iter().chain(arguments.iter().map(Into::into));
+                (words.collect(), SAMPLE_LIMIT)
+            }
+            Program::Training(mode) => {
+                let python = find_program(["python3", "python"].map(Into::into));
+                let python = python.ok_or_else(|| Stop::Skip("there is no Python on PATH".into()))?;
+                let vendor = self.backend.vendor.name();
+                let script = self.toolchain.source("training.py")?;
+                (vec![python.into(), script.into(), mode.into(), vendor.into()], PYTHON_LIMIT)
+            }
+        })
+    }
+
+    fn under(&self, tool: Tool, words: &[OsString], dataset: &Path) -> Result<Command, Stop> {
+        let is_launched = matches!(tool, Tool::Launcher(_));
+        let mut command = at_defaults(&if is_launched { own_path() } else { words[0].clone().into() });
+        command.envs(self.backend.variables.iter().copied());
+        match tool {
+            Tool::None => &mut command,
+            Tool::Tap(variables) => {
+                let cupti = self.toolchain.report.cupti.as_ref();
+                command.env("TAP_CUPTI", cupti.ok_or("there is no usable libcupti".to_owned())?);
+                command.env("CUDA_INJECTION64_PATH", self.toolchain.tap()?).envs(variables.iter().copied())
+            }
+            Tool::Launcher(options) => {
+                command.args(["run", "--quiet", "-o"]).arg(dataset).args(options).arg("--").arg(&words[0])
+            }
+            Tool::Preload => {
+                let others = bounded::foreign_libraries(PRELOAD).join(":").into();
+                let list = with_library(Some(others), &library::unpack(None)?, ':').unwrap_or_default();
+                command.env(PRELOAD, list).env(OUTPUT.variable, dataset)
+            }
+        }
+        .args(&words[1..]);
+        Ok(command)
+    }
+}

@@ -1,0 +1,177 @@
+//! `gprofcollect check`: traces programs whose work is known on this machine's GPUs, and compares.
+//!
+//! To add a check, write a sample in `samples/samples.cu` that states the rows it should cause, and list it in
+//! [`CHECKS`]. What rows alone cannot say goes in a function like those of `tracing`.
+
+mod bench;
+mod cupti;
+mod overhead;
+mod pytorch;
+mod results;
+mod rows;
+mod run;
+mod toolchain;
+mod tracing;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use self::bench::Bench;
+use self::results::Results;
+use self::toolchain::Toolchain;
+use crate::doctor::report::{Report, Status, Vendor};
+use crate::{Failure, doctor, print};
+
+/// No step starts or goes on after this, which leaves time to finish within 8 minutes.
+const BUDGET: Duration = Duration::from_secs(450);
+
+/// Why a check did not pass.
+#[derive(Clone)]
+enum Stop {
+    Fail(String),
+    Skip(String),
+}
+
+impl From<String> for Stop {
+    fn from(message: String) -> Self {
+        Self::Fail(message)
+    }
+}
+
+/// A pass comes with what was seen.
+type Verdict = Result<String, Stop>;
+
+/// Fails the check unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(format!($($message)+).into());
+        }
+    };
+}
+use require;
+
+/// Its name, the vendors that it is for, and its function.
+type Check = (&'static str, &'static [Vendor], fn(&Bench) -> Verdict);
+
+const BOTH: &[Vendor] = &[Vendor::Nvidia, Vendor::Amd];
+const NVIDIA: &[Vendor] = &[Vendor::Nvidia];
+
+/// The quick and basic ones come first, in case time runs out.
+const CHECKS: &[Check] = &[
+    ("doctor", BOTH, doctors_verdict),
+    ("build", BOTH, tracing::untraced),
+    ("streams", BOTH, tracing::streams),
+    ("durations", BOTH, tracing::durations),
+    ("graphs", BOTH, |bench| bench.sample("graphs")?.verify()),
+    ("copies", BOTH, |bench| bench.sample("copies")?.verify()),
+    ("peer-copies", BOTH, tracing::peer_copies),
+    ("markers", BOTH, |bench| bench.sample("markers")?.verify()),
+    ("api-calls", NVIDIA, tracing::api_calls),
+    ("preload", BOTH, tracing::preload),
+    ("exit", BOTH, tracing::exit),
+    ("crash", BOTH, tracing::crash),
+    ("volume", BOTH, tracing::volume),
+    ("raw-buffers", NVIDIA, cupti::raw_buffers),
+    ("flush-delay", NVIDIA, cupti::flush_delay),
+    ("timestamp-pool", NVIDIA, cupti::timestamp_pool),
+    ("legacy-call", NVIDIA, cupti::legacy_call),
+    ("launch-overhead", BOTH, overhead::launches),
+    ("graph-overhead", BOTH, overhead::graph),
+    ("pytorch", BOTH, pytorch::agrees_with_its_profiler),
+    ("pytorch-profiler", BOTH, pytorch::its_profiler_under_ours),
+    ("pytorch-overhead", BOTH, overhead::training),
+];
+
+/// A vendor's checks run once for each of its backends.
+struct Backend {
+    vendor: Vendor,
+    /// As `processes.backend` has it.
+    name: &'static str,
+    /// The settings that choose it.
+    variables: &'static [(&'static str, &'static str)],
+}
+
+const BACKENDS: &[Backend] = &[
+    Backend { vendor: Vendor::Nvidia, name: "cupti", variables: &[] },
+    Backend { vendor: Vendor::Amd, name: "hsa", variables: &[] },
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    CHECKS.iter().map(|check| check.0)
+}
+
+fn first_error(report: &Report, is_relevant: impl Fn(&str) -> bool) -> Option<String> {
+    let error =
+        report.findings.iter().find(|finding| finding.status == Status::Error && is_relevant(finding.id))?;
+    Some(format!("{}; {}", error.message, error.fix.as_deref().unwrap_or_default()))
+}
+
+/// Not so for a GPU that only drives a display, and has no runtime.
+fn is_in_use(report: &Report, vendor: Vendor) -> bool {
+    let backend = if vendor == Vendor::Nvidia { report.backends.nvidia } else { report.backends.amd };
+    backend.is_some() || first_error(report, |id| id.starts_with(vendor.name())).is_some()
+}
+
+fn doctors_verdict(bench: &Bench) -> Verdict {
+    let (report, vendor) = (bench.toolchain.report, bench.backend.vendor);
+    let other_vendor = if vendor == Vendor::Nvidia { Vendor::Amd } else { Vendor::Nvidia };
+    let warnings = report.findings.iter().filter(|finding| finding.status == Status::Warning).count();
+    match first_error(report, |id| !id.starts_with(other_vendor.name())) {
+        Some(error) => Err(error.into()),
+        None => Ok(format!("errors: 0, warnings: {warnings}")),
+    }
+}
+
+/// An earlier check's datasets would be taken for this one's, so the directory must be empty.
+fn choose_directory(asked: Option<&Path>) -> Result<PathBuf, String> {
+    let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let default = PathBuf::from(format!("gprof-check-{seconds}-{}", std::process::id()));
+    let directory = asked.unwrap_or(&default);
+    if fs::read_dir(directory).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(format!("{} is not empty; name a new directory with -o", directory.display()));
+    }
+    std::path::absolute(directory).map_err(|error| format!("cannot use -o {}: {error}", directory.display()))
+}
+
+fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), String> {
+    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, contents));
+    written
+        .map_err(|error| format!("cannot write {}: {error}; name another directory with -o", path.display()))
+}
+
+/// `only` names the checks to run. If it is empty, all are run.
+pub fn run(directory: Option<&Path>, only: &[String]) -> Result<ExitCode, Failure> {
+    let deadline = Instant::now() + BUDGET;
+    let directory = choose_directory(directory)?;
+    let report = doctor::examine(doctor::DEFAULT_TIMEOUT);
+    if report.gpus.is_empty() {
+        let cause = first_error(&report, |id| id.starts_with("nvidia.")).map(|error| format!(" ({error})"));
+        let cause = cause.unwrap_or_default();
+        let message = format!("no GPU was found{cause}, so nothing was checked; see `gprofcollect doctor`");
+        return Err(Failure { message, status: 1 });
+    }
+    write(&directory.join("doctor.json"), report.json())?;
+
+    let mut results = Results::new(&report);
+    print(&results.heading())?;
+    for vendor in BOTH.iter().copied().filter(|&vendor| is_in_use(&report, vendor)) {
+        let toolchain = Toolchain::new(vendor, &report, &directory, deadline);
+        for backend in BACKENDS.iter().filter(|backend| backend.vendor == vendor) {
+            let bench = Bench::new(backend, &toolchain, directory.join(backend.name));
+            for (name, vendors, check) in CHECKS {
+                if vendors.contains(&vendor) && (only.is_empty() || only.iter().any(|asked| asked == name)) {
+                    let start = Instant::now();
+                    print(&results.add(backend.name, name, check(&bench), start.elapsed()))?;
+                    // After each, since a check may take the machine down.
+                    results.save(&directory)?;
+                }
+            }
+        }
+    }
+    print(&results.ending(&directory))?;
+    Ok(u8::from(!results.passed()).into())
+}

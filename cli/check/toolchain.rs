@@ -1,0 +1,143 @@
+//! Builds the samples with the vendor's compiler, each when it is first needed.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use gprofcollect_nvidia::search::Search;
+
+use super::run::Run;
+use super::{Stop, write};
+use crate::doctor::report::{Report, Vendor};
+use crate::{bounded, program};
+
+const BUILD_LIMIT: Duration = Duration::from_secs(120);
+const SOURCES: [(&str, &str); 4] = [
+    ("gpu.h", include_str!("samples/gpu.h")),
+    ("samples.cu", include_str!("samples/samples.cu")),
+    ("tap.c", include_str!("samples/tap.c")),
+    ("training.py", include_str!("samples/training.py")),
+];
+
+pub struct Toolchain<'a> {
+    pub report: &'a Report,
+    pub deadline: Instant,
+    vendor: Vendor,
+    directory: PathBuf,
+    samples: OnceCell<Option<PathBuf>>,
+    tap: OnceCell<Option<PathBuf>>,
+}
+
+/// A failure is that of the first check to need the file. The later ones are skipped.
+fn once(
+    cell: &OnceCell<Option<PathBuf>>,
+    build: impl FnOnce() -> Result<PathBuf, Stop>,
+) -> Result<PathBuf, Stop> {
+    if let Some(built) = cell.get() {
+        return built.clone().ok_or_else(|| Stop::Skip("what it needs could not be built".into()));
+    }
+    let built = build();
+    cell.set(built.as_ref().ok().cloned()).ok();
+    built
+}
+
+/// The first of these that can be run, made absolute.
+pub fn find_program(names: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
+    names.into_iter().find_map(|name| std::path::absolute(program::find(name.as_ref()).ok()?).ok())
+}
+
+/// The nvcc of NVIDIA's wheels does not look where they put the runtime.
+fn wheel_libraries(nvcc: &Path) -> Option<PathBuf> {
+    Some(nvcc.ancestors().nth(2)?.join("lib")).filter(|lib| lib.join("libcudart_static.a").is_file())
+}
+
+impl<'a> Toolchain<'a> {
+    pub fn new(vendor: Vendor, report: &'a Report, root: &Path, deadline: Instant) -> Self {
+        let directory = root.join(if vendor == Vendor::Nvidia { "cuda-samples" } else { "hip-samples" });
+        Self { report, deadline, vendor, directory, samples: OnceCell::new(), tap: OnceCell::new() }
+    }
+
+    /// The path of a source file, which is written out with all the others.
+    pub fn source(&self, name: &str) -> Result<PathBuf, String> {
+        if !self.directory.exists() {
+            SOURCES.iter().try_for_each(|(name, text)| write(&self.directory.join(name), text))?;
+        }
+        Ok(self.directory.join(name))
+    }
+
+    fn compiler(&self) -> Result<PathBuf, String> {
+        let (name, variables, usual, fix) = match self.vendor {
+            Vendor::Nvidia => ("nvcc", ["CUDA_HOME", "CUDA_PATH"], "/usr/local/cuda", "the CUDA toolkit"),
+            Vendor::Amd => ("hipcc", ["ROCM_PATH", "HIP_PATH"], "/opt/rocm", "ROCm's HIP compiler"),
+        };
+        let wheels = Search::default().site_packages().into_iter().map(|site| site.join("nvidia/cu13"));
+        let roots = variables
+            .into_iter()
+            .filter_map(env::var_os)
+            .map(PathBuf::from)
+            .filter(|root| root.is_absolute());
+        let installed = roots.chain([usual.into()]).chain(wheels).map(|root| root.join("bin").join(name));
+        find_program([name.into()].into_iter().chain(installed))
+            .ok_or_else(|| format!("there is no {name}; install {fix}, or set PATH or {}", variables[0]))
+    }
+
+    /// Names are relative, since the compilers' drivers pass them through a shell.
+    fn compile(&self, mut command: Command, source: &str, output: &str) -> Result<PathBuf, Stop> {
+        self.source(source)?;
+        command.current_dir(&self.directory).args(["-O2", source, "-o", output, "-ldl", "-lpthread"]);
+        let place = self.directory.join(format!("{output}-build"));
+        Run::start(command, place, BUILD_LIMIT, self.deadline)?.succeeded()?;
+        Ok(self.directory.join(output))
+    }
+
+    pub fn samples(&self) -> Result<PathBuf, Stop> {
+        once(&self.samples, || {
+            let compiler = self.compiler()?;
+            let gpus = self.report.gpus_of(self.vendor);
+            let mut architectures: BTreeSet<_> = gpus.filter_map(|gpu| gpu.architecture.clone()).collect();
+            let mut command = bounded::untraced(&compiler);
+            command.arg("-std=c++17");
+            if self.vendor == Vendor::Amd {
+                command.args(architectures.iter().map(|name| format!("--offload-arch={name}")));
+            } else {
+                command
+                    .args(wheel_libraries(&compiler).iter().flat_map(|path| ["-L".as_ref(), path.as_path()]));
+                // For a GPU that is newer than nvcc, the driver compiles the PTX of nvcc's default.
+                let known = self.nvcc_architectures(&compiler)?;
+                if !architectures.iter().all(|name| known.contains(name)) {
+                    architectures.clear();
+                }
+                let code =
+                    |name: &String| format!("-gencode=arch={},code={name}", name.replace("sm", "compute"));
+                command.args(architectures.iter().map(code));
+            }
+            self.compile(command, "samples.cu", "samples")
+        })
+    }
+
+    fn nvcc_architectures(&self, nvcc: &Path) -> Result<Vec<String>, Stop> {
+        let mut command = bounded::untraced(nvcc);
+        command.arg("--list-gpu-code");
+        self.source("samples.cu")?;
+        let run = Run::start(command, self.directory.join("architectures"), BUILD_LIMIT, self.deadline)?;
+        Ok(run.ended.stdout.split_whitespace().map(Into::into).collect())
+    }
+
+    /// The injection library that uses CUPTI without the collector.
+    pub fn tap(&self) -> Result<PathBuf, Stop> {
+        once(&self.tap, || {
+            let names = env::var_os("CC")
+                .map(PathBuf::from)
+                .into_iter()
+                .chain(["cc", "gcc", "clang"].map(Into::into));
+            let compiler =
+                find_program(names).ok_or("there is no C compiler; install gcc, or set CC".to_owned())?;
+            let mut command = bounded::untraced(&compiler);
+            command.args(["-shared", "-fPIC"]);
+            self.compile(command, "tap.c", "libtap.so")
+        })
+    }
+}
