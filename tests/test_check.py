@@ -1,0 +1,183 @@
+"""`gprofcollect check`, on the CUDA stand-in and on the real HIP over the emulated driver."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from cuda_rig import CUDA_11, NEWEST, CudaLog, Release
+from cuda_tracing import CudaTracer
+from rig import GPROFCOLLECT, RIG, ROOT, SOFTKFD, TIMEOUT_S, demangle
+from tracing import Environment
+
+STAND_INS = ROOT / "fixtures" / "doctor"
+# Hides the real machine's GPUs.
+REROOT = RIG / "doctor" / "libreroot.so"
+
+
+class Check:
+    """One run of the command."""
+
+    def __init__(self, folder: Path, env: Environment, only: str = "") -> None:
+        self.output = folder / "the results"
+        self.log = CudaLog(folder / "cuda.log")
+        variables = {"XDG_CACHE_HOME": RIG / "cache", "REROOT": folder / "nothing", **env}
+        done = subprocess.run(
+            [GPROFCOLLECT, "check", "-o", self.output.name, *(["--only", only] if only else [])],
+            env={name: str(value) for name, value in variables.items()},
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT_S,
+        )
+        self.status, self.stdout, self.stderr = done.returncode, done.stdout, done.stderr
+        saved = self.output / "results.json"
+        rows = json.loads(saved.read_text())["checks"] if saved.exists() else []
+        self.results = {row["check"]: row["result"] for row in rows}
+        self.details = {row["check"]: row["detail"] for row in rows}
+
+    def having(self, result: str) -> list[str]:
+        return [name for name, found in self.results.items() if found == result]
+
+
+def on_standin(folder: Path, only: str = "", release: Release = NEWEST, **env: str | Path) -> Check:
+    standin: Environment = {
+        "PATH": f"{STAND_INS}:/usr/bin:/bin",
+        "LD_PRELOAD": REROOT,
+        "LD_LIBRARY_PATH": release.folder / "driver",
+        "PYTHONPATH": release.folder / "site-packages",
+        "STANDIN_CUDART": release.cudart,
+        "STANDIN_WHEELS": RIG / "cuda" / release.name / "nvidia",
+        "STANDIN_STEPS": release.program("steps"),
+    }
+    return Check(folder, {**standin, **env}, only)
+
+
+def test_everything_passes_on_the_standin_whatever_the_users_settings(tmp_path):
+    check = on_standin(tmp_path, GPROFCOLLECT_TRACE="ranges")
+    assert (check.status, check.having("fail"), check.having("skip")) == (0, [], ["legacy-call"]), (
+        check.stdout
+    )
+    assert len(check.having("pass")) >= 21
+    assert (check.output / "results.txt").read_text() == check.stdout
+    assert "Stand-in H100" in check.stdout
+    assert json.loads((check.output / "doctor.json").read_text())["backends"]["nvidia"] == "cupti"
+    for arm in ("no tool", "CUPTI alone", "collector"):
+        assert all(arm in check.details[f"{name}-overhead"] for name in ("launch", "graph", "pytorch"))
+    # The stand-in leaks timestamps as CUPTI is reported to, which the experiment must show.
+    assert not check.details["timestamp-pool"].endswith(" has 0")
+    assert [path.name for path in tmp_path.iterdir()] == [check.output.name]
+
+
+@pytest.mark.parametrize(
+    ("env", "failures"),
+    [
+        (
+            {"CUDA_STANDIN": "zero_times=1"},
+            {
+                "streams": "0 rows with name=shaped() status=ok, and should have 1",
+                "graphs": "29 rows with name=tagged() grid_x=1 status=ok, and should have 30",
+                "copies": "0 bytes with kind=h2d",
+                "preload": "status=ok",
+            },
+        ),
+        (
+            {"CUDA_STANDIN": "drop=5"},
+            {"markers": "(vendor_dropped)", "raw-buffers": "CUPTI reported", "graph-overhead": "dropped"},
+        ),
+        ({"CUDA_STANDIN": "inverted_times=2"}, {"timestamp-pool": "graph kernels have no times"}),
+        ({"CUDA_STANDIN": "holder"}, {"doctor": "another tool", "exit": "Nsight Systems"}),
+        (
+            {"STANDIN_EVENT_SCALE": "0.5", "STANDIN_PROFILED": "9 8000000"},
+            {"durations": "between events", "pytorch": "has 9 in", "pytorch-profiler": "admits no loss"},
+        ),
+        (
+            {"STANDIN_EVENT_SCALE": "2", "STANDIN_PROFILED": "8 4000000"},
+            {"durations": "too much", "pytorch": "8 kernels in 8.00 ms; torch.profiler has 8 in 4.00 ms"},
+        ),
+    ],
+    ids=["untimed", "dropped", "inverted", "held", "short events", "long events"],
+)
+def test_a_fault_fails_the_checks_that_it_touches(tmp_path, env, failures):
+    check = on_standin(tmp_path, ",".join(["build", *failures]), **env)
+    assert (check.status, check.having("pass")) == (1, ["build"]), check.stdout
+    for name, words in failures.items():
+        assert check.results[name] == "fail"
+        assert words in check.details[name]
+
+
+def test_a_profiler_that_takes_the_records_passes_if_the_trace_admits_it(tmp_path):
+    check = on_standin(tmp_path, "pytorch-profiler", STANDIN_PROFILER=f"load={NEWEST.cupti} buffers")
+    assert check.status == 0, check.stdout
+    assert "the trace has 0" in check.details["pytorch-profiler"]
+    assert "says that it is incomplete" in check.details["pytorch-profiler"]
+
+
+def test_a_failed_build_fails_once_and_skips_the_rest(tmp_path):
+    check = on_standin(tmp_path, "graphs,copies", STANDIN_WHEELS=tmp_path)
+    assert (check.status, check.results) == (1, {"graphs": "fail", "copies": "skip"})
+    assert "cuda_runtime.h" in check.details["graphs"]
+    assert "cuda_runtime.h" in (check.output / "cuda-samples" / "samples-build.log").read_text()
+
+
+def test_skipping_everything_is_no_pass(tmp_path):
+    check = on_standin(tmp_path, "peer-copies", CUDA_VISIBLE_DEVICES="1")
+    assert (check.status, check.results) == (1, {"peer-copies": "skip"})
+    assert check.details["peer-copies"] == "there is one GPU"
+
+
+def test_with_no_gpu_it_says_so_and_writes_nothing(tmp_path):
+    (tmp_path / "libcuda.so.1").symlink_to(RIG / "doctor" / "libfaulty.so")
+    check = Check(tmp_path, {"LD_PRELOAD": REROOT, "LD_LIBRARY_PATH": tmp_path})
+    assert (check.status, check.stdout, check.output.exists()) == (1, "", False)
+    assert "no GPU was found" in check.stderr
+
+
+def test_an_unknown_check_and_a_used_directory_are_refused(tmp_path):
+    assert on_standin(tmp_path, "stream").status == 2
+    (tmp_path / "the results" / "mine").mkdir(parents=True)
+    check = on_standin(tmp_path)
+    assert (check.status, [path.name for path in check.output.iterdir()]) == (2, ["mine"])
+    assert "is not empty" in check.stderr
+
+
+@pytest.mark.parametrize("captured", [CUDA_11, NEWEST], ids=lambda release: release.name)
+def test_raw_buffers_replay_through_the_collector(tmp_path, captured):
+    check = on_standin(tmp_path, "raw-buffers", captured, CUDA_STANDIN_LOG=tmp_path / "cuda.log")
+    assert check.status == 0, check.stdout
+    with closing(CudaTracer(captured, "run", tmp_path)) as tracer:
+        replayer = RIG / "doctor" / captured.name / "libreplayer.so"
+        captures = sorted(check.output.glob("cupti/*.cupti"))
+        for capture in captures:
+            dataset = tracer.steps("init", env={"CUPTI_CAPTURE": capture}, cupti=replayer).dataset
+
+    kernels = check.log.events("kernel")
+    names = demangle({kernel.name for kernel in kernels})
+    assert (len(captures), len(kernels), dataset.count("losses")) == (3, 251, 0)
+    assert Counter(
+        (row.name, (row.grid_x, row.grid_y, row.grid_z), row.duration_ns) for row in dataset.rows("kernels")
+    ) == Counter((names[kernel.name], kernel.grid, kernel.end_ns - kernel.start_ns) for kernel in kernels)
+    assert sorted(row.bytes for row in dataset.rows("copies")) == [size << 20 for size in range(1, 6)]
+
+
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="it would check this machine's NVIDIA GPU too")
+def test_the_amd_checks_pass_on_the_real_hip(tmp_path):
+    """Bar `durations`, whose verdict on the emulator depends on how busy the machine is."""
+    passing = "doctor streams graphs copies peer-copies markers preload exit crash".split()
+    (tmp_path / "python3").symlink_to(sys.executable)
+    env: Environment = {
+        **{name: os.environ[name] for name in ["ROCM_PATH"] if name in os.environ},
+        "PATH": f"{tmp_path}:/usr/bin:/bin",
+        "LD_PRELOAD": SOFTKFD,
+        "SOFTKFD_GPUS": 2,
+    }
+    check = Check(tmp_path, env, ",".join([*passing, "api-calls", "pytorch"]))
+    assert (check.status, check.having("pass"), check.having("skip")) == (0, passing, ["pytorch"]), (
+        check.stdout
+    )
+    assert "PyTorch" in check.details["pytorch"]
