@@ -7,17 +7,22 @@ use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use gprofcollect_format::options::{SETTINGS, Setting, TRACE};
+use gprofcollect_format::options::{LIST, SETTINGS, Setting, TRACE};
 
 use crate::check;
 use crate::doctor::{self, probe};
 
 /// rocprofv3's flags, and what each adds to `--trace`.
-const TRACE_FLAGS: [(&str, &str); 4] = [
+const TRACE_FLAGS: [(&str, &str); 9] = [
     ("kernel-trace", "kernels"),
     ("memory-copy-trace", "copies"),
     ("marker-trace", "ranges"),
     ("memory-allocation-trace", "allocations"),
+    ("hip-trace", "api"),
+    ("hip-runtime-trace", "api"),
+    ("hsa-trace", "driver"),
+    ("runtime-trace", "api,allocations"),
+    ("sys-trace", "all"),
 ];
 
 const EXAMPLES: &str = "\
@@ -37,6 +42,10 @@ Examples:
 
 Each option of `run` has a variable: see `gprofcollect run --help`.";
 
+const RECOVER_NOTES: &str = "\
+Writers that are alive are left alone, and it can be run any number of times. Run it on the job's own host if you
+can: elsewhere it gets all but the last two seconds.";
+
 const DOCTOR_NOTES: &str = "\
 Exits with 1 if it finds an error, such as no GPU, and else with 0.
 It goes by this environment, so run it where and as you would run the program.";
@@ -48,6 +57,7 @@ Exits with 1 if a check fails or there is no GPU.";
 pub enum Action {
     Run(Request),
     Lib,
+    Recover { directory: PathBuf, only_check: bool },
     Doctor { json: bool, timeout: Duration },
     Check { output: Option<PathBuf>, only: Vec<String> },
     Probe { question: OsString, about: Vec<OsString> },
@@ -72,6 +82,19 @@ fn argument(setting: &Setting) -> Arg {
         }
         None => argument.action(ArgAction::SetTrue),
     }
+}
+
+fn recover_command() -> Command {
+    let directory =
+        Arg::new("directory").value_name("DIR").required(true).value_parser(value_parser!(PathBuf));
+    let check = Arg::new("check")
+        .long("check")
+        .action(ArgAction::SetTrue)
+        .help("Change nothing, and exit with 1 if recovery is needed");
+    Command::new("recover")
+        .about("Finish the dataset of a run that was killed")
+        .args([directory.help("The dataset"), check])
+        .after_help(RECOVER_NOTES)
 }
 
 fn doctor_commands() -> [Command; 2] {
@@ -133,7 +156,7 @@ fn command() -> Command {
     Command::new("gprofcollect")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Traces the kernels, copies and markers of a HIP or CUDA program into Parquet")
-        .subcommands([run, lib])
+        .subcommands([run, lib, recover_command()])
         .subcommands(doctor_commands())
         .subcommand(check_command())
         .subcommand_required(true)
@@ -147,13 +170,16 @@ fn request(matches: &ArgMatches) -> Request {
     let mut settings = HashMap::new();
     for setting in &SETTINGS {
         let value = match setting.value {
+            // Lists add up, where other options take their last value.
+            Some(LIST) => Some(values(setting.flag))
+                .filter(|lists| !lists.is_empty())
+                .map(|lists| lists.join(",".as_ref())),
             Some(_) => values(setting.flag).pop(),
             None => matches.get_flag(setting.flag).then(|| "1".into()),
         };
         settings.extend(value.map(|value| (setting.variable, value)));
     }
 
-    // Lists add up, where other options take their last value.
     let mut lists = values(TRACE.flag);
     let added = TRACE_FLAGS
         .iter()
@@ -173,6 +199,10 @@ fn request(matches: &ArgMatches) -> Request {
 pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Action, clap::Error> {
     Ok(match command().try_get_matches_from(arguments)?.subcommand() {
         Some(("run", matches)) => Action::Run(request(matches)),
+        Some(("recover", matches)) => Action::Recover {
+            directory: matches.get_one("directory").cloned().unwrap_or_default(),
+            only_check: matches.get_flag("check"),
+        },
         Some(("doctor", matches)) => Action::Doctor {
             json: matches.get_flag("json"),
             timeout: matches.get_one("timeout").copied().map_or(doctor::DEFAULT_TIMEOUT, Duration::from_secs),

@@ -42,7 +42,7 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
     // The library sets these too, but after the constructors of the program's own libraries.
     command.envs(injection::variables(&library));
     let mut child = relay.spawn(&mut command).map_err(|error| program::cannot_run(name, &error))?;
-    let directories = options.pool_directories();
+    let directories = options.every_pool_directory();
     let tidying = writer::thread("gprof-orphans").spawn(move || writer::finish_orphans(&directories, None));
     let status = relay.wait(&mut child).map_err(|error| format!("lost track of the program: {error}"))?;
 

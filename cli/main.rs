@@ -7,6 +7,7 @@ mod doctor;
 mod launch;
 mod library;
 mod program;
+mod recover;
 mod signals;
 mod writers;
 
@@ -65,6 +66,7 @@ fn main() -> ExitCode {
     let result = match arguments::parse(std::env::args_os()).unwrap_or_else(|error| error.exit()) {
         Action::Run(request) => launch::run(&request),
         Action::Lib => print_library(),
+        Action::Recover { directory, only_check } => recover::run(&directory, only_check),
         Action::Doctor { json, timeout } => doctor::run(json, timeout),
         Action::Check { output, only } => check::run(output.as_deref(), &only),
         Action::Probe { question, about } => doctor::probe::answer(&question, &about),

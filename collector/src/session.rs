@@ -95,7 +95,7 @@ fn open_pool(settings: &Settings, process: &Process) -> Result<Pool, String> {
     let config = Config { bytes: options.pool_size, on_full: options.on_full, label: process.to_label() };
     let mut failure = String::new();
     for directory in options.pool_directories() {
-        match Pool::open(&writer::pool_path(&directory, process), &config) {
+        match Pool::open(&writer::pool_path(&directory, process.process_id), &config) {
             Ok(pool) => return Ok(pool),
             Err(error) => failure = format!("{}: {error}", directory.display()),
         }
@@ -105,7 +105,8 @@ fn open_pool(settings: &Settings, process: &Process) -> Result<Pool, String> {
 
 impl Session {
     fn start(settings: &'static Settings) -> Result<(), String> {
-        let process = Process::current(settings.run_id, settings.output.clone().into());
+        let process =
+            Process::current(settings.run_id, settings.output.clone().into(), settings.options.max_size);
         let pool = open_pool(settings, &process)?;
         let path = pool.path().to_owned();
         let launched =
@@ -130,14 +131,14 @@ impl Session {
         });
         if writer.is_some() {
             // On a thread of its own, so that it holds up neither the program nor this pool.
-            let tidy = || guarded(|| writer::finish_orphans(&settings.options.pool_directories(), None));
+            let tidy = || guarded(|| writer::finish_orphans(&settings.options.every_pool_directory(), None));
             writer::thread("gprof-orphans").spawn(tidy).ok();
         }
         let (sender, receiver) = mpsc::channel();
         let write = move || {
             let writer = writer.or_else(|| session.stand_by())?;
-            let (report, _) = writer.run(&AtomicBool::new(false));
-            writer::finish_orphans(&settings.options.pool_directories(), Some(&settings.output));
+            let (report, _) = writer.run(None);
+            writer::finish_orphans(&settings.options.every_pool_directory(), Some(&settings.output));
             sender.send(report).ok()
         };
         match writer::thread("gprof-writer").spawn(move || guarded(write)) {
@@ -151,9 +152,14 @@ impl Session {
 
     /// Waits for the launcher to leave or die, and takes over. `None` if it sees the process out.
     fn stand_by(&self) -> Option<Writer> {
-        let mut failures = 0;
+        let (mut failures, mut drains) = (0, self.pool.drains());
         loop {
             let closing = self.closing.load(SeqCst);
+            // Asking for sure takes a descriptor, which the host could close or be short of.
+            if std::mem::replace(&mut drains, self.pool.drains()) != drains && !closing {
+                thread::park_timeout(STANDBY_PAUSE);
+                continue;
+            }
             let adopted = match self.pool.has_drainer() {
                 Ok(true) => Err(AttachError::Busy),
                 Ok(false) => Writer::adopt(self.pool.path(), |_| true),

@@ -2,6 +2,7 @@
 //!
 //! Every file's name holds its process's id, so any number of writers share a dataset with no coordination.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -11,13 +12,16 @@ use arrow_array::RecordBatch;
 use crate::encode::{Builder, decode};
 use crate::options::is_writable_directory;
 use crate::schema::Table;
-use crate::tables::TABLES;
+use crate::tables::{TABLES, processes};
 use crate::{FORMAT_VERSION, files};
 
 /// Marks a directory as a dataset. It has no leading dot, so that `cp -r DIR/*` takes it along.
 const MARKER: &str = "gprofcollect.txt";
-const MARKER_TEXT: &str = "This is a gprofcollect dataset: each folder is a table of Parquet files.\n";
+const MARKER_TEXT: &str = "This is a gprofcollect dataset: each folder is a table of Parquet files.\n\
+                           If a job was killed, `gprofcollect recover` on this directory adds its last rows.\n";
 const JOURNALS: &str = ".journal";
+const HEARTBEATS: &str = ".live";
+const CLAIMED: &str = "claimed.journal";
 /// Gives a table without rows its schema. Readers take the schema from the first file, so this sorts last.
 const PLACEHOLDER: &str = "z-empty.parquet";
 
@@ -31,6 +35,20 @@ impl Dataset {
     /// A dataset that exists, for reading.
     pub fn at(root: &Path) -> Self {
         Self { root: root.to_owned() }
+    }
+
+    /// A dataset that should exist. The error is one line that names the cause and the fix.
+    pub fn open(root: &Path) -> io::Result<Self> {
+        let problem = match fs::read_dir(root).map(|mut entries| entries.next()) {
+            // Its writer may have died before it wrote anything.
+            Ok(first) if first.is_none() || root.join(MARKER).exists() => return Ok(Self::at(root)),
+            Ok(_) => format!("it has no {MARKER}"),
+            Err(error) => error.to_string(),
+        };
+        Err(io::Error::other(format!(
+            "{} is not a dataset: {problem}; name the directory that -o named",
+            root.display()
+        )))
     }
 
     /// Finds most reasons for [`create`](Self::create) to fail, and writes nothing.
@@ -65,7 +83,7 @@ impl Dataset {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             marker => marker?.write_all(MARKER_TEXT.as_bytes())?,
         }
-        for folder in TABLES.iter().map(|table| table.name).chain([JOURNALS]) {
+        for folder in TABLES.iter().map(|table| table.name).chain([JOURNALS, HEARTBEATS]) {
             let folder = self.root.join(folder);
             fs::create_dir_all(&folder).map_err(files::at(&folder))?;
             if !is_writable_directory(&folder) {
@@ -105,15 +123,97 @@ impl Dataset {
         files::list(&self.root.join(JOURNALS), &format!("{process_id:012x}-"), ".journal")
     }
 
+    /// Renames a process's journals, so that a writer that is still alive starts new ones. Returns them all.
+    pub(crate) fn claim_journals(&self, process_id: i64) -> io::Result<Vec<PathBuf>> {
+        let mut claimed = Vec::new();
+        for path in self.journals(process_id)? {
+            let new = path.with_extension(CLAIMED);
+            // If an earlier claim has that name, this one waits for the next recovery.
+            if path.to_string_lossy().ends_with(CLAIMED) {
+                claimed.push(path);
+            } else if !new.exists() {
+                fs::rename(&path, &new).map_err(files::at(&path))?;
+                claimed.push(new);
+            }
+        }
+        Ok(claimed)
+    }
+
+    /// An empty file which says that a commit was stored, once its journal has gone.
+    pub(crate) fn commit_mark(&self, process_id: i64, commit: u64) -> PathBuf {
+        self.journal(process_id, commit).with_extension("stored")
+    }
+
+    pub(crate) fn commit_marks(&self, process_id: i64) -> io::Result<Vec<PathBuf>> {
+        files::list(&self.root.join(JOURNALS), &format!("{process_id:012x}-"), ".stored")
+    }
+
+    /// The file that a process's writer keeps touching.
+    pub(crate) fn heartbeat(&self, process_id: i64) -> PathBuf {
+        self.root.join(HEARTBEATS).join(format!("{process_id:012x}"))
+    }
+
+    /// Whether a process has begun to write here.
+    pub(crate) fn knows(&self, process_id: i64) -> bool {
+        self.file(processes::TABLE, process_id, 0).exists()
+    }
+
+    /// The processes that have a journal or a heartbeat. They are being written, or need recovery.
+    pub fn unfinished(&self) -> io::Result<Vec<i64>> {
+        let mut processes = BTreeSet::new();
+        for (folder, suffix) in [(JOURNALS, ".journal"), (HEARTBEATS, "")] {
+            // A copy made with `cp DIR/*` has neither.
+            for path in Some(self.root.join(folder))
+                .filter(|path| path.exists())
+                .map_or(Ok(Vec::new()), |path| files::list(&path, "", suffix))?
+            {
+                processes.extend(
+                    path.file_name().and_then(|name| i64::from_str_radix(name.to_str()?.get(..12)?, 16).ok()),
+                );
+            }
+        }
+        Ok(processes.into_iter().collect())
+    }
+
+    fn owned(&self, table: &Table, process_id: i64) -> io::Result<impl Iterator<Item = PathBuf> + use<>> {
+        let (paths, owner) =
+            (files::list(&self.root.join(table.name), "", "")?, format!("-{process_id:012x}-"));
+        // After the format, since a draft's tag is hexadecimal too.
+        let is_owned = move |name: &str| name.find('-').is_some_and(|dash| name[dash..].starts_with(&owner));
+        Ok(paths
+            .into_iter()
+            .filter(move |path| path.file_name().is_some_and(|name| is_owned(&name.to_string_lossy()))))
+    }
+
+    /// A process's files in a table, oldest first, each with its first commit.
+    pub(crate) fn files_of(&self, table: &Table, process_id: i64) -> io::Result<Vec<(u64, PathBuf)>> {
+        let first = |path: &Path| {
+            path.file_name()?.to_str()?.strip_suffix(".parquet")?.rsplit_once('-')?.1.parse().ok()
+        };
+        Ok(self.owned(table, process_id)?.filter_map(|path| Some((first(&path)?, path))).collect())
+    }
+
+    /// A process's drafts and other hidden files.
+    pub(crate) fn work_files(&self, process_id: i64) -> io::Result<Vec<PathBuf>> {
+        let mut paths = files::list(&self.root.join(HEARTBEATS), &format!(".{process_id:012x}."), "")?;
+        for table in TABLES {
+            let is_hidden = |path: &PathBuf| {
+                path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+            };
+            paths.extend(self.owned(table, process_id)?.filter(is_hidden));
+        }
+        Ok(paths)
+    }
+
     /// The rows in a table's files: those of one process, or all. Rows in journals are not among them.
     pub fn read(&self, table: &Table, process_id: Option<i64>) -> io::Result<Vec<RecordBatch>> {
-        let owner = process_id.map_or_else(String::new, |id| format!("-{id:012x}-"));
+        let paths = match process_id {
+            Some(id) => self.files_of(table, id)?.into_iter().map(|file| file.1).collect(),
+            None => files::list(&self.root.join(table.name), "", ".parquet")?,
+        };
         let mut batches = Vec::new();
-        for path in files::list(&self.root.join(table.name), "", ".parquet")? {
-            if path.file_name().is_some_and(|name| name.to_string_lossy().contains(&owner)) {
-                batches
-                    .extend(fs::read(&path).and_then(|file| decode(file.into())).map_err(files::at(&path))?);
-            }
+        for path in paths {
+            batches.extend(fs::read(&path).and_then(|file| decode(file.into())).map_err(files::at(&path))?);
         }
         Ok(batches)
     }

@@ -2,8 +2,13 @@
 //! close ours, and its next file would get our bytes.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::descriptors;
 
 /// Adds a path to an error's message.
 pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -12,17 +17,17 @@ pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
 
 /// Appends to a file, which is created if need be.
 pub fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    File::options()
-        .create(true)
-        .append(true)
-        .open(path)
-        .and_then(|mut file| file.write_all(bytes))
-        .map_err(at(path))
+    descriptors::append(File::options().create(true).append(true), path, bytes).map_err(at(path))
+}
+
+/// For a change to a file that someone else may have removed first.
+pub fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Waits until a file or directory is on disk.
 pub fn sync(path: &Path) -> io::Result<()> {
-    match File::open(path).and_then(|file| file.sync_data()) {
+    match descriptors::with(File::options().read(true), path, File::sync_data) {
         // Some file systems cannot sync a directory.
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
         result => result.map_err(at(path)),
@@ -49,19 +54,30 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Starts an empty draft of `path`. Drafts of one path that can exist together need different tags.
-    pub fn new(path: PathBuf, tag: u64) -> io::Result<Self> {
-        let work =
-            path.with_file_name(format!(".{}.{tag:x}.part", path.file_name().unwrap_or_default().display()));
-        File::create(&work).map_err(at(&work))?;
+    /// Starts an empty draft of `path`, apart from any other writer's.
+    pub fn new(path: PathBuf) -> io::Result<Self> {
+        static TAG: LazyLock<AtomicI64> = LazyLock::new(|| crate::process::fresh_id().into());
+        let (name, tag) = (path.file_name().unwrap_or_default().display(), TAG.fetch_add(1, Relaxed));
+        // A forked child has the same tags.
+        let work = path.with_file_name(format!(".{name}.{tag:x}-{:x}.part", std::process::id()));
+        append(&work, b"")?;
         Ok(Self { work, path })
+    }
+
+    /// Whether a file is some writer's draft.
+    pub fn is_one(path: &Path) -> bool {
+        path.extension().is_some_and(|extension| extension == "part")
+    }
+
+    /// Where it is until it is published.
+    pub fn work_path(&self) -> &Path {
+        &self.work
     }
 
     /// Adds to it.
     pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
         // Were it created again after someone removed it, a file without its start would be published.
-        let file = File::options().append(true).open(&self.work);
-        file.and_then(|mut file| file.write_all(bytes)).map_err(at(&self.work))
+        descriptors::append(File::options().append(true), &self.work, bytes).map_err(at(&self.work))
     }
 
     /// Gives it its name, replacing any file there, once it is on disk.
@@ -85,7 +101,7 @@ impl Drop for Draft {
 
 /// Writes a whole file, so that a reader sees the old one or the new one.
 pub fn replace(path: PathBuf, bytes: &[u8]) -> io::Result<()> {
-    let draft = Draft::new(path, crate::process::fresh_id().cast_unsigned())?;
+    let draft = Draft::new(path)?;
     draft.append(bytes)?;
     draft.publish()
 }

@@ -50,6 +50,9 @@ pub enum BackendChoice {
     Sdk,
 }
 
+const SHARED_MEMORY: &str = "/dev/shm";
+const MIN_MAX_SIZE: u64 = 4 << 20;
+
 /// The most names that one filter of calls takes.
 pub const MAX_PATTERNS: usize = 64;
 
@@ -59,6 +62,7 @@ pub const MAX_PATTERNS: usize = 64;
 pub struct Options {
     pub output: Option<PathBuf>,
     pub trace: Trace,
+    pub max_size: Option<u64>,
     pub pool_size: u64,
     pub pool_dir: Option<PathBuf>,
     pub on_full: OnFull,
@@ -140,7 +144,7 @@ pub const BACKEND: Setting = Setting {
 };
 
 /// Every option.
-pub const SETTINGS: [Setting; 11] = [
+pub const SETTINGS: [Setting; 12] = [
     OUTPUT,
     TRACE,
     Setting {
@@ -169,12 +173,26 @@ pub const SETTINGS: [Setting; 11] = [
     },
     BACKEND,
     Setting {
+        flag: "max-size",
+        short: &[],
+        variable: "GPROFCOLLECT_MAX_SIZE",
+        value: Some("SIZE"),
+        help: "Keep each process's files under this size, 4M or more, by deleting its oldest rows [default: no limit]",
+        apply: |options, value| {
+            let size = parse_size(&word(value)).filter(|&bytes| bytes >= MIN_MAX_SIZE);
+            set(&mut options.max_size, size.map(Some).ok_or("give a size of 4M or more, such as 10G".into()))
+        },
+    },
+    Setting {
         flag: "pool-size",
         short: &[],
         variable: "GPROFCOLLECT_POOL_SIZE",
         value: Some("SIZE"),
         help: "Shared memory for each process's records, 1M to 8G [default: 32M]",
-        apply: |options, value| set(&mut options.pool_size, parse_size(&word(value))),
+        apply: |options, value| {
+            let size = parse_size(&word(value)).filter(|bytes| (MIN_BYTES..=MAX_BYTES).contains(bytes));
+            set(&mut options.pool_size, size.ok_or("give a size from 1M to 8G, such as 64M".into()))
+        },
     },
     POOL_DIR,
     Setting {
@@ -212,6 +230,7 @@ impl Default for Options {
         Self {
             output: None,
             trace: DEFAULT_TRACE,
+            max_size: None,
             pool_size: pool.bytes,
             pool_dir: None,
             on_full: pool.on_full,
@@ -277,18 +296,26 @@ impl Options {
             .filter_map(|(variable, path)| Some((variable, path.clone()?.into())))
     }
 
-    /// The directories to try for a pool, best first. NCCL and data loaders need `/dev/shm` too, so a pool
-    /// takes at most an eighth of what is free there.
+    /// The directories that a pool can be in, best first.
+    pub fn every_pool_directory(&self) -> Vec<PathBuf> {
+        let mut usual: Vec<PathBuf> = [SHARED_MEMORY.into()]
+            .into_iter()
+            .chain(absolute(&std::env::temp_dir()))
+            .chain(["/tmp".into()])
+            .collect();
+        usual.dedup();
+        self.pool_dir.clone().map_or(usual, |directory| vec![directory])
+    }
+
+    /// Those to try for a new pool. NCCL and data loaders need `/dev/shm` too, so a pool takes at most an
+    /// eighth of what is free there.
     pub fn pool_directories(&self) -> Vec<PathBuf> {
-        if let Some(directory) = &self.pool_dir {
-            return vec![directory.clone()];
-        }
-        let roomy = |shm: &PathBuf| {
-            statvfs(shm)
-                .is_ok_and(|space| space.blocks_available() * space.fragment_size() / 8 >= self.pool_size)
-        };
-        let shared = Some(PathBuf::from("/dev/shm")).filter(roomy);
-        shared.into_iter().chain(absolute(&std::env::temp_dir())).chain(["/tmp".into()]).collect()
+        let is_roomy = statvfs(SHARED_MEMORY)
+            .is_ok_and(|space| space.blocks_available() * space.fragment_size() / 8 >= self.pool_size);
+        let mut directories = self.every_pool_directory();
+        directories
+            .retain(|directory| is_roomy || self.pool_dir.is_some() || directory != Path::new(SHARED_MEMORY));
+        directories
     }
 }
 
@@ -369,21 +396,17 @@ fn parse_backend(text: &str) -> Result<BackendChoice, String> {
     }
 }
 
-fn parse_size(text: &str) -> Result<u64, String> {
+fn parse_size(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
     let shift = match unit {
         "" | "b" => Some(0),
         "k" | "kb" | "kib" => Some(10),
         "m" | "mb" | "mib" => Some(20),
         "g" | "gb" | "gib" => Some(30),
+        "t" | "tb" | "tib" => Some(40),
         _ => None,
     };
-    let bytes =
-        number.trim().parse::<f64>().ok().zip(shift).map(|(number, shift)| number * f64::from(1 << shift));
-    bytes
-        .map(|bytes| bytes as u64)
-        .filter(|bytes| (MIN_BYTES..=MAX_BYTES).contains(bytes))
-        .ok_or_else(|| "give a size from 1M to 8G, such as 64M".into())
+    Some((number.trim().parse::<f64>().ok()? * (1u64 << shift?) as f64) as u64)
 }
 
 fn parse_on_full(text: &str) -> Result<OnFull, String> {
@@ -442,6 +465,7 @@ mod tests {
             ("output", ""),
             ("quiet", "2"),
             ("backend", "cupti"),
+            ("max-size", "1M"),
             ("api-include", "hip.*"),
             ("api-exclude", ","),
         ];

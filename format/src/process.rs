@@ -11,6 +11,8 @@ use crate::clock;
 /// Where launchers of parallel jobs put the rank. The innermost launcher comes first.
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 const JOB_VARIABLES: [&str; 3] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
+/// What names one launch of many ranks: on Cray systems, under Open MPI, and under torchrun.
+const LAUNCH_VARIABLES: [&str; 3] = ["PALS_APID", "PMIX_NAMESPACE", "TORCHELASTIC_RUN_ID"];
 const MAX_COMMAND_BYTES: usize = 32 << 10;
 
 /// What is known of a process when it starts to record.
@@ -33,11 +35,13 @@ pub struct Process {
     pub epoch_offset: i64,
     /// The absolute path of its dataset.
     pub output: OsString,
+    /// The limit on the size of its files.
+    pub max_bytes: Option<u64>,
 }
 
 impl Process {
     /// Describes the calling process, under a new `process_id`.
-    pub fn current(run_id: i64, output: OsString) -> Self {
+    pub fn current(run_id: i64, output: OsString, max_bytes: Option<u64>) -> Self {
         Self {
             process_id: fresh_id(),
             run_id,
@@ -51,6 +55,7 @@ impl Process {
             start: clock::now(),
             epoch_offset: clock::epoch_offset(),
             output,
+            max_bytes,
         }
     }
 
@@ -71,9 +76,14 @@ impl Process {
     }
 }
 
-/// The scheduler's id of the job that this process is part of.
+fn first_set(names: &[&str]) -> Option<String> {
+    // torchrun's stands for no id.
+    names.iter().find_map(|name| env::var(name).ok().filter(|value| !value.is_empty() && value != "none"))
+}
+
+/// The id of the job that this process is part of: the scheduler's, or else that of the launcher of its ranks.
 pub fn job() -> Option<String> {
-    JOB_VARIABLES.iter().find_map(|name| env::var(name).ok().filter(|job| !job.is_empty()))
+    first_set(&JOB_VARIABLES).or_else(|| first_set(&LAUNCH_VARIABLES))
 }
 
 /// This host's name.
@@ -85,14 +95,17 @@ pub(crate) fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
-/// The id of a run that starts here. The tasks of a Slurm step start apart, and all get the same one.
+/// The id of a run that starts here. The ranks of one launch start apart, and all get the same one.
 pub fn new_run_id() -> i64 {
     let variable = |name| env::var(name).unwrap_or_default();
     if variable("SLURM_STEP_NUM_TASKS").parse().is_ok_and(|tasks: u32| tasks > 1) {
         let step = ["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"];
         return id_from(&step.map(variable).join("/"));
     }
-    fresh_id()
+    // Open MPI's namespace comes from a pid and so repeats, but its key is random.
+    let rest = ["SLURM_JOB_ID", "OMPI_MCA_orte_precondition_transports", "TORCHELASTIC_RESTART_COUNT"];
+    first_set(&LAUNCH_VARIABLES)
+        .map_or_else(fresh_id, |launch| id_from(&format!("{launch}/{}", rest.map(variable).join("/"))))
 }
 
 /// An id that differs between hosts, containers, and the programs that one pid runs in turn.

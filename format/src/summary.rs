@@ -6,9 +6,10 @@ use std::path::Path;
 
 use crate::dataset::Dataset;
 use crate::names::{printable, shorten};
-use crate::process::Process;
+use crate::process::{Process, shell_word};
 use crate::schema::Row;
 use crate::tables::processes;
+use crate::writer::Recovery;
 
 const TOP_KERNELS: usize = 5;
 const LISTED_PROCESSES: usize = 16;
@@ -64,6 +65,8 @@ pub struct Report {
     pub losses: Losses,
     /// Why the writer could not store everything.
     pub failure: Option<String>,
+    /// Whether some of what it could not store is in a journal.
+    pub needs_recovery: bool,
     /// Whether the process is still running, and goes on with a writer of its own.
     pub running: bool,
 }
@@ -83,7 +86,7 @@ impl Report {
         self.untimed += rest.untimed;
         rest.usage.into_iter().for_each(|(name, usage)| self.usage.entry(name).or_default().add(usage));
         rest.losses.iter().for_each(|((table, cause), lost)| add_loss(&mut self.losses, table, cause, *lost));
-        Self { failure: self.failure.or(rest.failure), ..self }
+        Self { failure: self.failure.or(rest.failure), needs_recovery: rest.needs_recovery, ..self }
     }
 }
 
@@ -118,9 +121,15 @@ pub fn summary(dataset: &Path, run_id: i64, reports: &[Report], quiet: bool) -> 
             lines.push("lost: nothing".into());
         }
     }
-    lines.extend(losses.iter().map(|((table, cause), lost)| loss(table, cause, *lost)));
+    lines.extend(losses.iter().map(|((table, cause), lost)| describe_loss(table, cause, *lost)));
     let failures: std::collections::BTreeSet<_> = reports.iter().flat_map(|report| &report.failure).collect();
     lines.extend(failures.iter().map(|failure| format!("the trace is incomplete: {failure}")));
+    if reports.iter().any(|report| report.needs_recovery)
+        || Recovery::new(&Dataset::at(dataset), &[]).is_needed()
+    {
+        let command = format!("gprofcollect recover {}", shell_word(&dataset.to_string_lossy()));
+        lines.push(format!("some rows are in journals that no writer is finishing; run `{command}`"));
+    }
 
     let mut text = String::new();
     for line in lines {
@@ -146,26 +155,35 @@ fn no_work(reports: &[Report]) -> Vec<String> {
     reasons.iter().map(|&line| line.into()).collect()
 }
 
+/// How many rows of each kind a writer stored.
+pub fn describe_rows(report: &Report) -> String {
+    let mut text = format!(
+        "{}, {}, {}",
+        counted(report.kernels, "kernel", "kernels"),
+        counted(report.copies, "copy", "copies"),
+        counted(report.ranges, "range", "ranges"),
+    );
+    if report.calls > 0 {
+        write!(text, ", {}", counted(report.calls, "API call", "API calls")).ok();
+    }
+    for (count, status) in [(report.unfinished, "unfinished"), (report.untimed, "untimed")] {
+        if count > 0 {
+            write!(text, "; {count} {status}").ok();
+        }
+    }
+    text
+}
+
 fn per_process(reports: &[Report]) -> Vec<String> {
     let line = |report: &Report| {
         let process = &report.process;
         let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
-        let mut line = format!(
-            "pid {}{rank} ({}): {}, {}, {}",
+        let line = format!(
+            "pid {}{rank} ({}): {}",
             process.pid,
             shorten(&process.command, 48),
-            counted(report.kernels, "kernel", "kernels"),
-            counted(report.copies, "copy", "copies"),
-            counted(report.ranges, "range", "ranges"),
+            describe_rows(report)
         );
-        if report.calls > 0 {
-            write!(line, ", {}", counted(report.calls, "API call", "API calls")).ok();
-        }
-        for (count, status) in [(report.unfinished, "unfinished"), (report.untimed, "untimed")] {
-            if count > 0 {
-                write!(line, "; {count} {status}").ok();
-            }
-        }
         line + if report.running { "; still running, and now writing for itself" } else { "" }
     };
     let (listed, rest) = reports.split_at(reports.len().min(LISTED_PROCESSES));
@@ -192,7 +210,8 @@ fn top_kernels(reports: &[Report]) -> Vec<String> {
     heading.into_iter().chain(rows).collect()
 }
 
-fn loss(table: &str, cause: &str, lost: Option<u64>) -> String {
+/// A loss and, where there is one, its fix.
+pub fn describe_loss(table: &str, cause: &str, lost: Option<u64>) -> String {
     let number = lost.map_or_else(|| "an unknown number of".into(), |lost| lost.to_string());
     let fix = if cause == "pool_full" { "; raise --pool-size, or use --on-full block" } else { "" };
     format!("lost: {number} {table} ({cause}){fix}")

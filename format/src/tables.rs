@@ -406,11 +406,11 @@ tables! {
         parent_pid: Int,
         /// Its command line, quoted as for a shell, and cut at 32 KiB.
         command: Text,
-        /// The scheduler's job id.
+        /// The scheduler's job id, or else that of the MPI or torchrun launch.
         job: Text,
         /// When it began to record.
         start_ns: Delta,
-        /// When the writer saw it end. Null while it runs.
+        /// When a writer saw it end. Null while it runs, and if only its journal was recovered.
         end_ns: Delta,
         /// Its exit status, if it called `exit` or was the program that `run` started.
         exit_status: Int,
@@ -447,7 +447,8 @@ tables! {
         /// `unsubmitted`, if it ended with packets waiting for room in a queue; `unsupported`, if the backend
         /// could not follow the work; `vendor_dropped`, if the vendor's library had no buffer for it; `unreadable`,
         /// if such a buffer was cut off or held an unknown kind; `taken_over`, if another tool took the records;
-        /// `unflushed`, if the process ended while CUPTI held some; `vendor_error`; `write_failed`; or `internal_error`.
+        /// `unflushed`, if the process ended while CUPTI held some; `vendor_error`; `max_size`, if they were the oldest
+        /// under `--max-size`; `files_removed`, if someone removed them during the run; `write_failed`; or `internal_error`.
         cause: Category,
         /// How many. Null if that cannot be known.
         lost: Int,

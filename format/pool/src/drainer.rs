@@ -115,12 +115,18 @@ impl Drainer {
         Ok(Self { protocol, taken, label, path: path.to_owned() })
     }
 
-    /// The label of a pool that has neither a live owner nor a drainer. Looking disturbs nobody.
-    pub fn orphan_label(path: &Path) -> Option<Vec<u8>> {
-        let file = open(path).ok()?;
+    /// The label of a pool that has neither a live owner nor a drainer, and else `Busy`. Looking disturbs nobody.
+    pub fn orphan_label(path: &Path) -> Result<Vec<u8>, AttachError> {
+        let file = open(path)?;
         // Its owner took the lock before it wrote the header, so the header has to be read first.
-        let (_, label) = read_identity(&file).ok()?;
-        (!Role::Owner.is_held(&file).ok()? && !Role::Drainer.is_held(&file).ok()?).then_some(label)
+        let identity = read_identity(&file);
+        if file.metadata()?.uid() != nix::unistd::geteuid().as_raw() {
+            return Err(io::Error::from(io::ErrorKind::PermissionDenied).into());
+        }
+        if Role::Owner.is_held(&file)? || Role::Drainer.is_held(&file)? {
+            return Err(AttachError::Busy);
+        }
+        Ok(identity?.1)
     }
 
     /// The label that the pool was opened with.
@@ -176,6 +182,16 @@ impl Drainer {
     /// The last word given to [`Pool::set_note`](crate::Pool::set_note), or 0.
     pub fn note(&self) -> u64 {
         self.protocol.control(Control::Note).load(Acquire)
+    }
+
+    /// Leaves a word for the next drainer.
+    pub fn set_memo(&self, memo: u64) {
+        self.protocol.control(Control::Memo).store(memo, SeqCst);
+    }
+
+    /// The last word that any drainer gave to [`set_memo`](Self::set_memo), or 0.
+    pub fn memo(&self) -> u64 {
+        self.protocol.control(Control::Memo).load(SeqCst)
     }
 
     /// The counts as they stand.

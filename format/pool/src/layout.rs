@@ -98,6 +98,8 @@ pub enum Control {
     Heartbeat,
     /// Drainer: counts its commits.
     Commits,
+    /// Drainer: free for its own use, and for its successor's.
+    Memo,
     /// Owner: set when it has ended the pool.
     Closed,
     /// Owner: free for its own use.

@@ -177,6 +177,11 @@ impl Pool {
         self.protocol.control(Control::Closed).store(CLOSED, SeqCst);
     }
 
+    /// A number that changes each time that a drainer looks at the pool. Reading it takes no system call.
+    pub fn drains(&self) -> u64 {
+        self.protocol.control(Control::Heartbeat).load(Relaxed)
+    }
+
     /// Whether a drainer is attached. Fails with `NotFound` once one has closed the pool.
     pub fn has_drainer(&self) -> io::Result<bool> {
         Role::Drainer.is_held(&File::open(&self.path)?)

@@ -1,27 +1,29 @@
 //! Waits for the disk on a thread of its own, so that a slow `fsync` does not let the pool fill.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::{fs, io};
 
 use crate::files::{self, Draft};
 
 enum Job {
-    Sync(PathBuf),
+    Sync(BTreeSet<PathBuf>),
     Publish(Vec<Draft>, PathBuf),
 }
 
 impl Job {
     fn run(self) -> io::Result<()> {
         match self {
-            Self::Sync(journal) => files::sync(&journal),
+            // If it has gone, the next write says so.
+            Self::Sync(paths) => paths.iter().try_for_each(|path| files::unless_missing(files::sync(path))),
             Self::Publish(drafts, journal) => {
                 for draft in drafts {
                     let directory = draft.directory().to_owned();
                     draft.publish()?;
                     files::sync(&directory)?;
                 }
-                fs::remove_file(&journal).map_err(files::at(&journal))
+                files::unless_missing(fs::remove_file(&journal)).map_err(files::at(&journal))
             }
         }
     }
@@ -31,6 +33,8 @@ pub struct Disk {
     jobs: Sender<Job>,
     results: Receiver<io::Result<()>>,
     pending: usize,
+    /// They wait until the disk is idle, so that on a slow one no queue builds up.
+    unsynced: BTreeSet<PathBuf>,
 }
 
 impl Disk {
@@ -39,7 +43,7 @@ impl Disk {
         let (outbox, results) = mpsc::channel();
         let work = move || inbox.into_iter().try_for_each(|job| outbox.send(job.run()));
         std::thread::Builder::new().name("gprof-disk".into()).spawn(work)?;
-        Ok(Self { jobs, results, pending: 0 })
+        Ok(Self { jobs, results, pending: 0, unsynced: BTreeSet::new() })
     }
 
     fn submit(&mut self, job: Job) {
@@ -48,8 +52,9 @@ impl Disk {
         self.jobs.send(job).ok();
     }
 
-    pub fn sync(&mut self, journal: PathBuf) {
-        self.submit(Job::Sync(journal));
+    /// It begins at a later [`check`](Self::check).
+    pub fn sync(&mut self, path: &Path) {
+        self.unsynced.insert(path.into());
     }
 
     /// Publishes a segment's files, and then removes its journal.
@@ -59,7 +64,12 @@ impl Disk {
 
     /// The first failure among the jobs that have ended.
     pub fn check(&mut self) -> io::Result<()> {
-        self.results.try_iter().inspect(|_| self.pending -= 1).collect()
+        let result = self.results.try_iter().inspect(|_| self.pending -= 1).collect();
+        if self.pending == 0 && !self.unsynced.is_empty() {
+            let paths = std::mem::take(&mut self.unsynced);
+            self.submit(Job::Sync(paths));
+        }
+        result
     }
 
     /// Waits for all jobs.

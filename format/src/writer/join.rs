@@ -181,11 +181,17 @@ impl Join {
         Some(())
     }
 
-    pub fn loss(&mut self, table: &str, cause: &str, lost: Option<u64>, [start, end]: [u64; 2]) {
+    pub fn loss(&mut self, table: &str, cause: &str, lost: Option<u64>, period: [u64; 2]) {
         add_loss(&mut self.report.losses, table, cause, lost);
+        self.carry_loss(table, cause, lost, period);
+    }
+
+    /// Writes again a loss that is no news.
+    pub fn carry_loss(&mut self, table: &str, cause: &str, lost: Option<u64>, [start, end]: [u64; 2]) {
         let (total, period) =
             self.losses.entry((table.into(), cause.into())).or_insert((Some(0), [start, end]));
-        (*total, period[1]) = (total.zip(lost).map(|(total, lost)| total.saturating_add(lost)), end);
+        *total = total.zip(lost).map(|(total, lost)| total.saturating_add(lost));
+        *period = [period[0].min(start), period[1].max(end)];
     }
 
     pub fn read_clocks(&mut self) {

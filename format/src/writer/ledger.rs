@@ -5,78 +5,104 @@ use std::io;
 use super::join::Join;
 use crate::clock;
 use crate::dataset::Dataset;
-use crate::pool::Books;
+use crate::pool::{Books, Kind};
 use crate::process::Process;
 use crate::records::{KINDS, Kernel, Record};
 use crate::schema::Row;
+use crate::summary::{Losses, add_loss};
 use crate::tables::losses;
 
-const POOL_FULL: &str = "pool_full";
 /// No process offers this many, so a larger count has been overwritten.
 const IMPLAUSIBLE: u64 = 1 << 48;
 
+/// What a writer knows that is not in `losses` yet. It leaves them in the pool, in case it dies.
+pub const UNSTORED_LOSS: u64 = 1;
+pub const DAMAGE: u64 = 2;
+
 pub struct Ledger {
-    /// Drops that are in `losses` already, by table.
-    reported: foldhash::HashMap<String, u64>,
+    /// What is in `losses` already.
+    reported: Losses,
     since: u64,
-    /// Whether some loss has no number.
-    pub has_unknown_loss: bool,
 }
 
 impl Ledger {
     pub fn new(process: &Process) -> Self {
-        Self { reported: Default::default(), since: process.start, has_unknown_loss: false }
+        Self { reported: Losses::new(), since: process.start }
     }
 
-    /// Reads what earlier writers reported.
-    pub fn restore(&mut self, dataset: &Dataset, process: &Process) -> io::Result<()> {
-        for batch in dataset.read(losses::TABLE, Some(process.process_id))? {
+    /// Reads what earlier writers reported, and what the last one did not get to.
+    pub fn restore(&mut self, dataset: &Dataset, memo: u64, join: &mut Join) -> io::Result<()> {
+        for batch in dataset.read(losses::TABLE, Some(join.report.process.process_id))? {
             for row in losses::Row::all(&batch) {
-                self.has_unknown_loss |= row.lost.is_none();
-                if let (Some(table), Some(POOL_FULL), Some(lost)) = (row.table_name, row.cause, row.lost) {
-                    *self.reported.entry(table.into()).or_default() += lost as u64;
-                }
+                let (table, cause) = (row.table_name.unwrap_or_default(), row.cause.unwrap_or_default());
+                add_loss(&mut self.reported, table, cause, row.lost.map(|lost| lost as u64));
             }
+        }
+        join.damaged += u64::from(memo & !UNSTORED_LOSS != 0);
+        if memo & UNSTORED_LOSS != 0 {
+            self.report(join, Kernel::TABLE, "write_failed", None);
         }
         Ok(())
     }
 
+    /// Whether a loss that was reported has no number.
+    pub fn has_unknown_loss(&self) -> bool {
+        self.reported.values().any(Option::is_none)
+    }
+
+    /// Adds a row for what `total` has beyond those so far, so that a second writer can balance the books again.
+    pub fn report(&mut self, join: &mut Join, table: &str, cause: &str, total: Option<u64>) {
+        let key = (table.to_owned(), cause.to_owned());
+        let Some(reported) = self.reported.get(&key).copied().unwrap_or(Some(0)) else { return };
+        if total.is_none_or(|total| total > reported) {
+            join.loss(table, cause, total.map(|total| total - reported), [self.since, clock::now()]);
+            self.reported.insert(key, total);
+        }
+    }
+
     /// Adds rows for the records dropped since the last call.
     pub fn report_drops(&mut self, books: &Books, join: &mut Join) {
-        let now = clock::now();
         for &(_, table) in KINDS {
-            let kinds = KINDS.iter().filter(|kind| kind.1 == table);
-            let dropped = kinds.fold(0u64, |sum, kind| sum.saturating_add(books.dropped(kind.0)));
-            let reported = self.reported.get(table).copied().unwrap_or(0);
-            if reported < dropped && dropped < IMPLAUSIBLE {
-                join.loss(table, POOL_FULL, Some(dropped - reported), [self.since, now]);
-                self.reported.insert(table.into(), dropped);
+            let dropped = kinds_of(table).fold(0u64, |sum, kind| sum.saturating_add(books.dropped(kind)));
+            if (1..IMPLAUSIBLE).contains(&dropped) {
+                self.report(join, table, "pool_full", Some(dropped));
             }
         }
-        self.since = now;
+        self.since = clock::now();
     }
 
     /// Adds rows for whatever else is missing, once everything has been drained and committed.
     pub fn close(&mut self, books: &Books, join: &mut Join) {
         self.report_drops(books, join);
-        let period = [join.report.process.start, self.since];
+        self.since = join.report.process.start;
         let damaged = books.corrupt + join.damaged > 0;
+        // Damaged entries have no kind to go by, so that doubt is put down to `kernels`.
+        if damaged {
+            self.report(join, Kernel::TABLE, "pool_damaged", None);
+        }
         if join.unsubmitted > 0 {
             // Some of those packets may have been barriers.
-            join.loss(Kernel::TABLE, "unsubmitted", None, period);
+            self.report(join, Kernel::TABLE, "unsubmitted", None);
         }
-        for &(kind, table) in KINDS {
-            let no_rows = if kind == Kernel::KIND { join.unsubmitted } else { 0 };
-            let rows = books.delivered(kind).wrapping_sub(no_rows);
-            let missing =
-                books.offered(kind).checked_sub(rows).and_then(|rest| rest.checked_sub(books.dropped(kind)));
-            match missing.filter(|_| books.offered(kind) < IMPLAUSIBLE) {
-                // Damaged entries have no kind to go by, so that doubt is put down to `kernels`.
-                _ if damaged && kind == Kernel::KIND => join.loss(table, "pool_damaged", None, period),
+        for &(_, table) in KINDS {
+            let missing = kinds_of(table).try_fold(0u64, |sum, kind| {
+                let no_rows = if kind == Kernel::KIND { join.unsubmitted } else { 0 };
+                let offered = Some(books.offered(kind)).filter(|&offered| offered < IMPLAUSIBLE)?;
+                Some(
+                    sum + offered
+                        .checked_sub(books.delivered(kind).wrapping_sub(no_rows))?
+                        .checked_sub(books.dropped(kind))?,
+                )
+            });
+            match missing {
                 Some(0) => {}
-                Some(lost) if !damaged => join.loss(table, "interrupted", Some(lost), period),
-                _ => join.loss(table, "pool_damaged", None, period),
+                Some(_) if !damaged => self.report(join, table, "interrupted", missing),
+                _ => self.report(join, table, "pool_damaged", None),
             }
         }
     }
+}
+
+fn kinds_of(table: &str) -> impl Iterator<Item = Kind> {
+    KINDS.iter().filter(move |kind| kind.1 == table).map(|kind| kind.0)
 }

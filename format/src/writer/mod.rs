@@ -6,28 +6,35 @@
 
 mod definitions;
 mod disk;
+mod heartbeat;
 mod join;
 mod ledger;
 mod orphans;
+mod recovery;
+mod retention;
 mod rows;
 mod status;
 mod store;
 
-use std::io;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
+use self::heartbeat::Heartbeat;
+pub use self::heartbeat::LIFETIME as HEARTBEAT_LIFETIME;
 use self::join::Join;
-use self::ledger::Ledger;
+use self::ledger::{DAMAGE, Ledger, UNSTORED_LOSS};
 pub use self::orphans::{finish_orphans, pool_path};
+pub use self::recovery::{Recovered, Recovery, State};
 pub use self::status::{Exit, Status};
 use self::store::Store;
 use crate::clock;
 use crate::dataset::Dataset;
 use crate::pool::{AttachError, Drainer};
 use crate::process::Process;
+use crate::records::{Kernel, Record};
 use crate::summary::Report;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(5);
@@ -37,7 +44,7 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 const COMMIT_SHARE: f64 = 0.2;
 /// The seconds between seals. The first rows are readable soon, and a long run makes few files.
 const SEAL_SECONDS: [u64; 4] = [10, 60, 300, 600];
-const MAX_SEGMENT_BYTES: usize = 128 << 20;
+const MAX_SEGMENT_BYTES: u64 = 128 << 20;
 
 /// A thread to run a writer on. Demangling deep templates needs its large stack.
 pub fn thread(name: &str) -> std::thread::Builder {
@@ -51,6 +58,8 @@ pub struct Writer {
     ledger: Ledger,
     store: Store,
     status: Status,
+    dataset: Dataset,
+    heartbeat: Heartbeat,
     /// The share of the pool that is drained and not committed.
     held: f64,
     committed_at: Instant,
@@ -62,11 +71,20 @@ impl Writer {
     /// Takes on a pool, if `welcome` accepts its process, and creates its dataset if need be.
     /// Whatever an earlier writer left is finished first.
     pub fn adopt(pool: &Path, welcome: impl FnOnce(&Process) -> bool) -> Result<Self, AttachError> {
+        Self::adopt_into(pool, None, welcome)
+    }
+
+    /// As [`adopt`](Self::adopt), for a dataset that may have moved to `output`.
+    fn adopt_into(
+        pool: &Path,
+        output: Option<&Path>,
+        welcome: impl FnOnce(&Process) -> bool,
+    ) -> Result<Self, AttachError> {
         let mut found = None;
         let drainer = Drainer::attach_with(pool, |label, commit| {
             let process =
                 Some(Process::from_label(label)?).filter(welcome).ok_or(io::ErrorKind::InvalidInput)?;
-            let dataset = Dataset::create(process.output.as_ref())?;
+            let dataset = Dataset::create(output.unwrap_or(process.output.as_ref()))?;
             let stored = Store::has_commit(&dataset, process.process_id, commit)?;
             found = Some((process, dataset));
             Ok(stored)
@@ -77,10 +95,14 @@ impl Writer {
         let mut ledger = Ledger::new(&process);
         let mut store = Store::new(dataset.clone(), process.clone())?;
         let mut status = Status::new(dataset.clone(), process.clone());
-        store.replay(&mut join.definitions)?;
-        if drainer.commit_number() > 0 {
-            ledger.restore(&dataset, &process)?;
+        let heartbeat = Heartbeat::start(dataset.heartbeat(process.process_id), pool)?;
+        if !status.is_gone() {
+            retention::tidy(&dataset, process.process_id, drainer.commit_number())?;
+            store.replay(&dataset.journals(process.process_id)?, &mut join.definitions)?;
+            ledger.restore(&dataset, drainer.memo(), &mut join)?;
             join.report.attached = status.restore()?;
+        } else if drainer.commit_number() > 0 {
+            ledger.report(&mut join, Kernel::TABLE, "files_removed", None);
         }
         status.write()?;
         join.read_clocks();
@@ -91,6 +113,8 @@ impl Writer {
             ledger,
             store,
             status,
+            dataset,
+            heartbeat,
             held: 0.0,
             committed_at: now,
             sealed_at: now,
@@ -98,13 +122,16 @@ impl Writer {
         })
     }
 
-    /// Writes until the process ends or `leave` is set. Unparking the thread makes it look at once.
-    pub fn run(mut self, leave: &AtomicBool) -> (Report, Status) {
+    /// Writes until the process ends or `leave` is set. Unparking the thread makes it look at once. A writer
+    /// inside the process itself has no `leave`.
+    pub fn run(mut self, leave: Option<&AtomicBool>) -> (Report, Status) {
         let mut pause = BUSY_PAUSE;
         loop {
-            let leaving = leave.load(SeqCst);
+            let leaving = leave.is_some_and(|leave| leave.load(SeqCst));
             // A pool whose file has been removed still works, but only its owner can end it.
-            if self.drainer.is_closed() || self.drainer.owner_is_alive().is_ok_and(|alive| !alive) {
+            if self.drainer.is_closed()
+                || (leave.is_some() && self.drainer.owner_is_alive().is_ok_and(|alive| !alive))
+            {
                 return self.finish();
             }
             if leaving {
@@ -120,6 +147,7 @@ impl Writer {
 
     /// Drains once, and commits and seals if that is due. Returns the share of the pool that it drained.
     pub fn step(&mut self) -> f64 {
+        self.heartbeat.beat();
         let drained = self.drainer.drain(|entry| self.join.add(entry));
         self.held += drained;
         if self.held >= COMMIT_SHARE
@@ -131,7 +159,10 @@ impl Writer {
         }
         let interval = Duration::from_secs(SEAL_SECONDS[self.seals.min(SEAL_SECONDS.len() - 1)]);
         let open_bytes = self.store.open_bytes();
-        if (open_bytes > 0 && self.sealed_at.elapsed() >= interval) || open_bytes >= MAX_SEGMENT_BYTES {
+        let most = self.join.report.process.max_bytes.map_or(u64::MAX, |limit| limit / retention::SEGMENTS);
+        if open_bytes > 0
+            && (self.sealed_at.elapsed() >= interval || open_bytes as u64 >= most.min(MAX_SEGMENT_BYTES))
+        {
             self.seal();
         }
         drained
@@ -142,11 +173,15 @@ impl Writer {
     fn commit(&mut self) {
         self.ledger.report_drops(&self.drainer.books(), &mut self.join);
         if let Some((backend, libraries)) = self.join.backend.take() {
+            self.notice_removal();
             let written = self.status.set_backend(backend, libraries);
             self.note(written);
         }
         let rows = self.join.take();
         let block = (!rows.is_empty()).then(|| self.store.journal(self.drainer.commit_number(), &rows));
+        let is_damaged = self.drainer.books().corrupt + self.join.damaged > 0;
+        let is_unstored = matches!(block, Some(Err(_)));
+        self.drainer.set_memo((u64::from(is_damaged) * DAMAGE) | (u64::from(is_unstored) * UNSTORED_LOSS));
         self.drainer.commit();
         (self.held, self.committed_at) = (0.0, Instant::now());
         let result = match block {
@@ -160,12 +195,26 @@ impl Writer {
                 Err(error)
             }
         };
+        let result = result.and(self.store.check());
         self.note(result);
     }
 
+    fn notice_removal(&mut self) {
+        if self.status.is_gone() {
+            self.ledger.report(&mut self.join, Kernel::TABLE, "files_removed", None);
+        }
+    }
+
     fn seal(&mut self) {
+        let mut hidden = Vec::new();
+        if let Some(limit) = self.join.report.process.max_bytes {
+            let (published, commit) = (self.store.wait(), self.drainer.commit_number());
+            let trimmed = retention::trim(&self.dataset, &mut self.join, limit, commit, &mut hidden);
+            self.note(published.and(trimmed));
+        }
         self.join.read_clocks();
         self.commit();
+        hidden.into_iter().for_each(|path| drop(fs::remove_file(path)));
         let sealed = self.store.seal(&self.join.definitions);
         self.note(sealed);
         (self.sealed_at, self.seals) = (Instant::now(), self.seals + 1);
@@ -177,10 +226,27 @@ impl Writer {
         }
     }
 
+    /// Tries again to seal the journals that failures have left. If that works, nothing may be missing.
+    fn repair(&mut self) {
+        let report = &mut self.join.report;
+        let journals = self.dataset.journals(report.process.process_id).unwrap_or_default();
+        if self.store.seal_journals(&journals, &self.join.definitions).is_err() {
+            report.needs_recovery = true;
+        } else if !self.status.is_gone()
+            && self.drainer.memo() == 0
+            && !report.losses.keys().any(|loss| loss.1 == "write_failed")
+        {
+            report.failure = None;
+        }
+    }
+
     fn seal_and_wait(&mut self) {
         self.seal();
         let published = self.store.wait();
         self.note(published);
+        if self.join.report.failure.is_some() {
+            self.repair();
+        }
         for kernel in self.join.definitions.kernels().filter(|kernel| kernel.usage.calls > 0) {
             self.join
                 .report
@@ -197,16 +263,20 @@ impl Writer {
         self.drainer.drain_unfinished(|entry| self.join.add(entry));
         self.commit();
         self.ledger.close(&self.drainer.books(), &mut self.join);
+        self.notice_removal();
         self.seal_and_wait();
 
         let report = &self.join.report;
-        let counted = !self.ledger.has_unknown_loss && report.losses.values().all(Option::is_some);
+        let counted = !self.ledger.has_unknown_loss() && report.losses.values().all(Option::is_some);
         let written = self.status.set_complete(counted && report.failure.is_none());
         self.note(written);
         let mut report = self.join.report;
         if let Err(error) = self.drainer.close() {
             report.failure.get_or_insert_with(|| format!("cannot remove the pool: {error}"));
         }
+        let marks = self.dataset.commit_marks(report.process.process_id).unwrap_or_default();
+        marks.into_iter().for_each(|mark| drop(fs::remove_file(mark)));
+        self.heartbeat.stop();
         (report, self.status)
     }
 

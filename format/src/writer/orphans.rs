@@ -1,40 +1,65 @@
 //! Pools whose process and writer both died, as those of forked workers do when they end with `_exit`.
 
+use std::cmp::Reverse;
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::Writer;
 use crate::dataset::Dataset;
 use crate::files;
-use crate::pool::Drainer;
+use crate::pool::{AttachError, Drainer};
 use crate::process::{self, Process};
-use crate::tables::processes;
 
 const PREFIX: &str = "gprofcollect-";
 const SUFFIX: &str = ".pool";
+/// Of the dead pools that cannot be finished from here, so many are kept, for so long: their datasets may have
+/// been moved, or be in a container.
+const STRAYS_KEPT: usize = 4;
+const STRAY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// A file with no header may be a pool that is being made.
+const MAKING_TIME: Duration = Duration::from_secs(60);
 
 /// The path of a process's pool.
-pub fn pool_path(directory: &Path, process: &Process) -> PathBuf {
-    directory.join(format!("{PREFIX}{:012x}{SUFFIX}", process.process_id))
+pub fn pool_path(directory: &Path, process_id: i64) -> PathBuf {
+    directory.join(format!("{PREFIX}{process_id:012x}{SUFFIX}"))
+}
+
+/// Whether its records can be trusted. A pool on a disk is not kept in step with its journal across a crash.
+pub(super) fn is_of_this_boot(process: &Process) -> bool {
+    process.boot_id == process::boot_id()
 }
 
 /// Writes this user's orphaned pools into their datasets, and frees them. With `only`, just that dataset's.
-///
-/// A pool is left alone if its dataset cannot be seen from here, or if the clocks have restarted since.
+/// Otherwise it also keeps those that it cannot finish from piling up.
 pub fn finish_orphans(directories: &[PathBuf], only: Option<&Path>) {
-    let boot_id = process::boot_id();
     let welcome = |process: &Process| {
         let dataset = Dataset::at(process.output.as_ref());
-        process.boot_id == boot_id
+        is_of_this_boot(process)
             && only.is_none_or(|only| only == dataset.root())
-            && dataset.file(processes::TABLE, process.process_id, 0).exists()
+            && dataset.knows(process.process_id)
     };
-    for pool in
-        directories.iter().flat_map(|directory| files::list(directory, PREFIX, SUFFIX).unwrap_or_default())
-    {
-        if Drainer::orphan_label(&pool)
-            .is_some_and(|label| Process::from_label(&label).is_ok_and(|process| welcome(&process)))
-        {
-            Writer::adopt(&pool, welcome).map(Writer::finish).ok();
+    for directory in directories {
+        let mut strays = Vec::new();
+        for pool in files::list(directory, PREFIX, SUFFIX).unwrap_or_default() {
+            let age =
+                || pool.symlink_metadata().and_then(|metadata| metadata.modified()).ok()?.elapsed().ok();
+            let process = match Drainer::orphan_label(&pool) {
+                Ok(label) => Process::from_label(&label).ok(),
+                Err(AttachError::NotAPool) if age() > Some(MAKING_TIME) => None,
+                Err(_) => continue,
+            };
+            match process.filter(welcome) {
+                Some(_) => drop(Writer::adopt(&pool, welcome).map(Writer::finish)),
+                None => strays.push((age().unwrap_or_default(), pool)),
+            }
+        }
+        strays.sort_by_key(|stray| Reverse(stray.0));
+        let excess = strays.len().saturating_sub(STRAYS_KEPT);
+        for (index, (age, pool)) in strays.into_iter().enumerate().filter(|_| only.is_none()) {
+            if index < excess || age > STRAY_LIFETIME {
+                fs::remove_file(pool).ok();
+            }
         }
     }
 }

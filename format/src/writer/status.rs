@@ -53,8 +53,14 @@ impl Status {
             let row = processes::Row::all(&batch).next().unwrap_or_default();
             self.backend =
                 row.backend.zip(row.libraries).map(|(name, libraries)| (name.into(), libraries.into()));
+            self.end = row.end_ns.map_or(0, |end| end.wrapping_sub(self.process.epoch_offset) as u64);
         }
         Ok(self.backend.is_some())
+    }
+
+    /// Whether someone has removed the process's files.
+    pub(super) fn is_gone(&self) -> bool {
+        !self.dataset.knows(self.process.process_id)
     }
 
     pub(super) fn set_backend(&mut self, name: String, libraries: String) -> io::Result<()> {
@@ -63,7 +69,7 @@ impl Status {
     }
 
     pub(super) fn end(&mut self, time: u64, exit: Option<Exit>) {
-        (self.end, self.exit) = (time, exit);
+        (self.end, self.exit) = (if self.end == 0 { time } else { self.end }, exit);
     }
 
     pub(super) fn set_complete(&mut self, complete: bool) -> io::Result<()> {

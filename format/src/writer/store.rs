@@ -8,28 +8,29 @@ use bytes::Bytes;
 
 use super::definitions::Definitions;
 use super::disk::Disk;
-
 use crate::dataset::Dataset;
-use crate::encode::{Builder, Encoded, Splicer, count_rows, decode};
+use crate::encode::{Builder, Encoded, Splicer, count_rows, decode, has_all_columns};
 use crate::files::{self, Draft};
 use crate::journal::{Block, Journal};
 use crate::process::Process;
-
 use crate::tables::TABLES;
 
 /// Smaller batches are gathered and encoded again, since each row group has a fixed cost.
 const MIN_GROUP_ROWS: usize = 1 << 13;
 const MAX_GATHERED_TEXT: usize = 4 << 20;
+/// Drafts go to disk as they grow, so that the last seal is quick however much it holds.
+const SYNC_BYTES: usize = 4 << 20;
 
 struct TableFile {
     draft: Draft,
     splicer: Splicer,
     gathered: Builder,
+    unsynced: usize,
 }
 
 impl TableFile {
     fn add(&mut self, process: &Process, encoded: &Bytes) -> io::Result<()> {
-        if count_rows(encoded)? >= MIN_GROUP_ROWS {
+        if count_rows(encoded)? >= MIN_GROUP_ROWS && has_all_columns(encoded, self.gathered.table())? {
             self.write_gathered(process)?;
             return self.draft.append(&self.splicer.append(encoded)?);
         }
@@ -76,37 +77,46 @@ impl Store {
 
     /// Whether a writer journalled this commit, and may have died before it freed the entries.
     pub fn has_commit(dataset: &Dataset, process_id: i64, commit: u64) -> io::Result<bool> {
+        if dataset.commit_mark(process_id, commit).exists() {
+            return Ok(true);
+        }
         let Some(last) = dataset.journals(process_id)?.pop() else { return Ok(false) };
         Ok(Journal::read(&last)?.blocks.last().is_some_and(|block| block.commit == commit))
     }
 
-    /// Reads the definitions that earlier writers stored, and seals the journals that they left.
-    pub fn replay(&mut self, definitions: &mut Definitions) -> io::Result<()> {
+    /// Reads the definitions that earlier writers stored, and seals journals that they left.
+    pub fn replay(&mut self, journals: &[PathBuf], definitions: &mut Definitions) -> io::Result<()> {
         for table in Definitions::TABLES {
             let batches = self.dataset.read(table, Some(self.process.process_id))?;
             batches.iter().for_each(|batch| definitions.restore(table, batch));
         }
-        for path in self.dataset.journals(self.process.process_id)? {
-            self.replay_journal(&path, definitions)?;
+        // All of them first, so that no seal writes fewer than a rival's has.
+        for path in journals {
+            for (name, encoded) in Journal::read(path)?.blocks.into_iter().flat_map(|block| block.parts) {
+                if let Some(table) = Definitions::TABLES.iter().find(|table| table.name == name) {
+                    decode(encoded)
+                        .map_err(files::at(path))?
+                        .iter()
+                        .for_each(|batch| definitions.restore(table, batch));
+                }
+            }
         }
-        self.disk.wait()
+        self.seal_journals(journals, definitions)
     }
 
-    fn replay_journal(&mut self, path: &Path, definitions: &mut Definitions) -> io::Result<()> {
+    /// Makes files of journals whose segments were never sealed. No segment may be open.
+    pub fn seal_journals(&mut self, journals: &[PathBuf], definitions: &Definitions) -> io::Result<()> {
+        journals.iter().try_for_each(|path| self.seal_journal(path, definitions)).and(self.disk.wait())
+    }
+
+    fn seal_journal(&mut self, path: &Path, definitions: &Definitions) -> io::Result<()> {
         // A torn end costs nothing here: its entries were never freed, and are drained again.
         let blocks = Journal::read(path)?.blocks;
         let Some(first) = blocks.first().map(|block| block.commit) else {
             return fs::remove_file(path).map_err(files::at(path));
         };
         self.begin(first).journal = path.to_owned();
-        for block in &blocks {
-            self.file(block).map_err(files::at(path))?;
-            for (name, encoded) in &block.parts {
-                if let Some(table) = Definitions::TABLES.iter().find(|table| table.name == name) {
-                    decode(encoded.clone())?.iter().for_each(|batch| definitions.restore(table, batch));
-                }
-            }
-        }
+        blocks.iter().try_for_each(|block| self.file(block)).map_err(files::at(path))?;
         self.seal(definitions)
     }
 
@@ -122,7 +132,6 @@ impl Store {
 
     /// Once this has returned, the rows survive the death of this process.
     pub fn journal(&mut self, commit: u64, tables: &[Encoded]) -> io::Result<Block> {
-        self.disk.check()?;
         let mut block = Block { commit, parts: Vec::new() };
         for Encoded { table, file, .. } in tables {
             let file = file
@@ -137,7 +146,7 @@ impl Store {
                 fs::remove_file(&journal).ok();
             }
         })?;
-        self.disk.sync(journal);
+        self.disk.sync(&journal);
         Ok(block)
     }
 
@@ -161,15 +170,22 @@ impl Store {
         let index = segment.files.iter().position(|file| file.gathered.table().name == name);
         let index = index.unwrap_or(segment.files.len());
         if index == segment.files.len() {
-            let draft =
-                Draft::new(self.dataset.file(table, self.process.process_id, segment.first), segment.first)?;
+            let draft = Draft::new(self.dataset.file(table, self.process.process_id, segment.first))?;
             segment.files.push(TableFile {
                 draft,
                 splicer: Splicer::new(table)?,
                 gathered: Builder::new(table),
+                unsynced: 0,
             });
         }
-        segment.files[index].add(&self.process, encoded)
+        let file = &mut segment.files[index];
+        file.add(&self.process, encoded)?;
+        file.unsynced += encoded.len();
+        if file.unsynced >= SYNC_BYTES {
+            file.unsynced = 0;
+            self.disk.sync(file.draft.work_path());
+        }
+        Ok(())
     }
 
     /// The size of the open segment's journal.
@@ -183,8 +199,7 @@ impl Store {
         let mut drafts = Vec::new();
         if segment.has_definitions {
             for mut rows in definitions.all().into_iter().filter(|rows| rows.rows() > 0) {
-                let draft =
-                    Draft::new(self.dataset.file(rows.table(), self.process.process_id, 0), segment.first)?;
+                let draft = Draft::new(self.dataset.file(rows.table(), self.process.process_id, 0))?;
                 draft.append(&rows.finish(&self.process).file?)?;
                 drafts.push(draft);
             }
@@ -194,6 +209,11 @@ impl Store {
         }
         self.disk.publish(drafts, segment.journal);
         Ok(())
+    }
+
+    /// The first failure of what has ended in the background.
+    pub fn check(&mut self) -> io::Result<()> {
+        self.disk.check()
     }
 
     /// Waits for what is going on in the background.

@@ -1,0 +1,72 @@
+//! Opening files inside a program that may close every descriptor at any moment, as a daemon does. Its next
+//! file would get our number, and then our bytes.
+#![allow(unsafe_code)]
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::FromRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+
+/// A program that has just closed everything is far from using this many.
+const HIGH_NUMBER: i32 = 512;
+const ATTEMPTS: usize = 1000;
+
+fn was_closed(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(Errno::EBADF as i32)
+}
+
+fn open_high(options: &OpenOptions, path: &Path) -> io::Result<File> {
+    let low = options.open(path)?;
+    let high = match fcntl(&low, FcntlArg::F_DUPFD_CLOEXEC(HIGH_NUMBER)) {
+        // SAFETY: the descriptor has just been made, and nothing else owns it.
+        Ok(number) => Some(unsafe { File::from_raw_fd(number) }),
+        Err(Errno::EBADF) => None,
+        // The limit on descriptors is lower.
+        Err(_) => return Ok(low),
+    };
+    let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
+    let wanted = identity(path.metadata()?);
+    let is_ours = |file: &File| file.metadata().is_ok_and(|metadata| identity(metadata) == wanted);
+    if !is_ours(&low) {
+        // That number is now free, or the program's.
+        std::mem::forget(low);
+    }
+    high.filter(is_ours).ok_or_else(|| Errno::EBADF.into())
+}
+
+/// Runs `work` on the file, and again on a new descriptor if the program has closed the last.
+pub fn with<T>(
+    options: &OpenOptions,
+    path: &Path,
+    mut work: impl FnMut(&File) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut attempts = std::iter::repeat_with(|| {
+        let file = open_high(options, path)?;
+        work(&file).inspect_err(|error| {
+            if was_closed(error) {
+                std::mem::forget(file);
+            }
+        })
+    });
+    let settled = attempts.by_ref().take(ATTEMPTS).find(|result| !result.as_ref().is_err_and(was_closed));
+    settled.unwrap_or_else(|| Err(Errno::EBADF.into()))
+}
+
+/// Writes each byte once, whatever becomes of the descriptor meanwhile. `options` must append.
+pub fn append(options: &OpenOptions, path: &Path, mut bytes: &[u8]) -> io::Result<()> {
+    with(options, path, |mut file| {
+        while !bytes.is_empty() {
+            match file.write(bytes) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => bytes = &bytes[written..],
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,111 @@
+//! `--max-size`: lets a process's oldest files go, and counts their rows.
+//!
+//! A file is first hidden under the number of the commit that will count it, and removed after that commit.
+//! Whoever follows a writer that died in between can so tell whether to remove it or to bring it back.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::join::Join;
+use crate::dataset::Dataset;
+use crate::encode::{decode, rows_in};
+use crate::files;
+use crate::schema::{Row, Table};
+use crate::tables::{
+    TABLES, allocations, api_calls, clocks, copies, kernels, losses, overheads, queues, ranges,
+};
+
+/// The limit is this many segments, of which so many are kept free for what is being written.
+pub const SEGMENTS: u64 = 16;
+const OPEN_SEGMENTS: u64 = 4;
+const HIDDEN: &str = ".gone";
+const CAUSE: &str = "max_size";
+
+/// `losses` and `clocks` have a file for each segment too. The other tables describe what remains.
+const EXPENDABLE: [&Table; 9] = [
+    kernels::TABLE,
+    copies::TABLE,
+    api_calls::TABLE,
+    ranges::TABLE,
+    allocations::TABLE,
+    overheads::TABLE,
+    queues::TABLE,
+    losses::TABLE,
+    clocks::TABLE,
+];
+
+fn read(path: &Path) -> io::Result<Vec<arrow_array::RecordBatch>> {
+    fs::read(path).and_then(|file| decode(file.into())).map_err(files::at(path))
+}
+
+/// Hides the oldest segments until the rest leave room for more, and gives `join` their losses. Each file that it
+/// adds to `hidden` is to be removed after commit number `commit`.
+pub fn trim(
+    dataset: &Dataset,
+    join: &mut Join,
+    limit: u64,
+    commit: u64,
+    hidden: &mut Vec<PathBuf>,
+) -> io::Result<()> {
+    let process = join.report.process.clone();
+    let steady = |time: Option<i64>| time.map_or(0, |time| time.wrapping_sub(process.epoch_offset) as u64);
+    let (mut segments, mut total) = (BTreeMap::<u64, Vec<_>>::new(), 0);
+    for table in TABLES {
+        for (first, path) in dataset.files_of(table, process.process_id)? {
+            let bytes = path.metadata().map_err(files::at(&path))?.len();
+            total += bytes;
+            if EXPENDABLE.iter().any(|expendable| expendable.name == table.name) {
+                segments.entry(first).or_default().push((table.name, path, bytes));
+            }
+        }
+    }
+    for segment in segments.into_values() {
+        if total <= limit / SEGMENTS * (SEGMENTS - OPEN_SEGMENTS) {
+            break;
+        }
+        let readings =
+            segment.iter().find(|file| file.0 == clocks::TABLE.name).map(|file| read(&file.1)).transpose()?;
+        let end = readings.iter().flatten().flat_map(clocks::Row::all).map(|row| steady(row.time_ns)).max();
+        for (table, path, bytes) in segment {
+            let (rows, carried) =
+                (rows_in(&path)?, (table == losses::TABLE.name).then(|| read(&path)).transpose()?);
+            let gone = path.with_file_name(format!(
+                ".{}.{commit}{HIDDEN}",
+                path.file_name().unwrap_or_default().display()
+            ));
+            fs::rename(&path, &gone).map_err(files::at(&path))?;
+            hidden.push(gone);
+            total -= bytes;
+            for row in carried.iter().flatten().flat_map(losses::Row::all) {
+                let (table, cause) = (row.table_name.unwrap_or_default(), row.cause.unwrap_or_default());
+                join.carry_loss(
+                    table,
+                    cause,
+                    row.lost.map(|lost| lost as u64),
+                    [row.start_ns, row.end_ns].map(steady),
+                );
+            }
+            if table != losses::TABLE.name && table != clocks::TABLE.name {
+                join.loss(table, CAUSE, Some(rows), [process.start, end.unwrap_or(0)]);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Clears up after a writer that died: its drafts go, and so do its hidden files if they were counted.
+pub fn tidy(dataset: &Dataset, process_id: i64, next_commit: u64) -> io::Result<()> {
+    for path in dataset.work_files(process_id)? {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let hidden = name.strip_suffix(HIDDEN).and_then(|name| name[1..].rsplit_once('.'));
+        let result = match hidden
+            .filter(|(_, commit)| commit.parse().is_ok_and(|commit: u64| commit >= next_commit))
+        {
+            Some((name, _)) => fs::rename(&path, path.with_file_name(name)),
+            None => fs::remove_file(&path),
+        };
+        files::unless_missing(result).map_err(files::at(&path))?;
+    }
+    Ok(())
+}
