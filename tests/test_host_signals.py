@@ -1,0 +1,77 @@
+"""Signals reach the program once, and it dies of them as it would without the collector."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from hosting import assert_whole, host_fixture, start  # noqa: F401
+from tracing import wait_until
+
+# What the program `signals` exits with, after TERM.
+STATUS = 5
+
+
+def heard(run):
+    return [line["signal"] for line in run.printed("signal")]
+
+
+def wait_to_hear(run, count):
+    wait_until(lambda: len(heard(run)) >= count or run.process.poll() is not None, "the signal arrives")
+
+
+def terminate(run):
+    """TERM has the highest number, so any signal that is still on its way is taken first."""
+    run.process.terminate()
+    assert_whole(run.finish(STATUS))
+    return heard(run)
+
+
+@pytest.fixture
+def keyboard(host):
+    """Makes a terminal the commands' controlling one, and gives its other end."""
+    near, far = os.openpty()
+    host.wrapper = ["sh", "-c", f'exec "$@" <>{os.ttyname(far)}', "-"]
+    with open(near, "wb", buffering=0) as keyboard, open(far, "rb"):
+        yield keyboard
+
+
+@pytest.mark.parametrize("death", [signal.SIGABRT, signal.SIGPIPE, signal.SIGRTMAX], ids=lambda s: s.name)
+def test_death_by_a_signal_is_not_turned_into_an_exit_status(cuda_modes, death):
+    cuda_modes.wrapper = ["prlimit", "--core=0"]
+    run = cuda_modes.start("steps", "launch=1", "sync", f"raise={death:d}", pool_dir=cuda_modes.folder)
+    assert run.finish(128 + death).process.returncode == -death
+
+
+def test_six_signals_are_passed_on_and_the_dataset_is_finished(host):
+    sent = [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2]
+    run = start(host, "signals")
+    run.wait_for_pause()
+    for count, number in enumerate(sent, 1):
+        run.process.send_signal(number)
+        wait_to_hear(run, count)
+    assert terminate(run) == [*sent, signal.SIGTERM]
+
+
+def test_ctrl_c_and_ctrl_backslash_arrive_once(host, keyboard):
+    run = start(host, "signals")
+    run.wait_for_pause()
+    # Two of a signal merge while the first is pending, so the launcher is held until the program has it.
+    if host.mode == "run":
+        run.process.send_signal(signal.SIGSTOP)
+        status = Path(f"/proc/{run.process.pid}/status")
+        wait_until(lambda: "T (stopped)" in status.read_text(), "the launcher stops")
+    for count, key in enumerate([b"\x03", b"\x1c"], 1):
+        keyboard.write(key)
+        wait_to_hear(run, count)
+    run.process.send_signal(signal.SIGCONT)
+    assert terminate(run) == [signal.SIGINT, signal.SIGQUIT, signal.SIGTERM]
+
+
+def test_a_hangup_of_the_terminal_arrives_once(host, keyboard):
+    run = start(host, "signals")
+    run.wait_for_pause()
+    keyboard.close()
+    wait_to_hear(run, 1)
+    assert terminate(run) == [signal.SIGHUP, signal.SIGTERM]
