@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 use std::thread::JoinHandle;
 
 use gprofcollect_format::dataset::Dataset;
-use gprofcollect_format::injection::{self, PRELOAD, with_library};
+use gprofcollect_format::injection::{self, PRELOAD};
 use gprofcollect_format::options::{LAUNCHER_VARIABLE, OUTPUT, Options, RUN_VARIABLE};
 use gprofcollect_format::process::new_run_id;
 use gprofcollect_format::summary::summary;
@@ -37,8 +37,8 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
     command.arg0(name).args(&request.command[1..]).envs(&request.settings);
     command.env(OUTPUT.variable, &output).envs(options.paths());
     command.env(RUN_VARIABLE, run_id.to_string()).env(LAUNCHER_VARIABLE, writers.address());
-    // Last, since some libraries, such as the address sanitizer's, must come first.
-    command.envs(with_library(env::var_os(PRELOAD), &library, ':').map(|list| (PRELOAD, list)));
+
+    command.envs(injection::preloading(env::var_os(PRELOAD), &library).map(|list| (PRELOAD, list)));
     // The library sets these too, but after the constructors of the program's own libraries.
     command.envs(injection::variables(&library));
     let mut child = relay.spawn(&mut command).map_err(|error| program::cannot_run(name, &error))?;

@@ -18,6 +18,7 @@ ENTRY_POINTS = {
     "OnUnload",
     "gprofcollect_pop_external_correlation_id",
     "gprofcollect_push_external_correlation_id",
+    "rocprofiler_force_configure",
     "rocprofiler_register_library_api_table",
     "roctxMarkA",
     "roctxRangePop",

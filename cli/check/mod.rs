@@ -18,6 +18,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use gprofcollect_format::options::BACKEND;
+
 use self::bench::Bench;
 use self::results::Results;
 use self::toolchain::Toolchain;
@@ -70,7 +72,7 @@ const CHECKS: &[Check] = &[
     ("copies", BOTH, |bench| bench.sample("copies")?.verify()),
     ("peer-copies", BOTH, tracing::peer_copies),
     ("markers", BOTH, |bench| bench.sample("markers")?.verify()),
-    ("api-calls", NVIDIA, tracing::api_calls),
+    ("api-calls", BOTH, tracing::api_calls),
     ("preload", BOTH, tracing::preload),
     ("exit", BOTH, tracing::exit),
     ("crash", BOTH, tracing::crash),
@@ -97,8 +99,15 @@ struct Backend {
 
 const BACKENDS: &[Backend] = &[
     Backend { vendor: Vendor::Nvidia, name: "cupti", variables: &[] },
-    Backend { vendor: Vendor::Amd, name: "hsa", variables: &[] },
+    Backend { vendor: Vendor::Amd, name: "hsa", variables: &[(BACKEND.variable, "hsa")] },
+    Backend { vendor: Vendor::Amd, name: "sdk", variables: &[(BACKEND.variable, "sdk")] },
 ];
+
+impl Backend {
+    fn is_installed(&self, report: &Report) -> bool {
+        self.name != "sdk" || report.libraries.iter().any(|library| library.name == doctor::SDK)
+    }
+}
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     CHECKS.iter().map(|check| check.0)
@@ -160,7 +169,9 @@ pub fn run(directory: Option<&Path>, only: &[String]) -> Result<ExitCode, Failur
     print(&results.heading())?;
     for vendor in BOTH.iter().copied().filter(|&vendor| is_in_use(&report, vendor)) {
         let toolchain = Toolchain::new(vendor, &report, &directory, deadline);
-        for backend in BACKENDS.iter().filter(|backend| backend.vendor == vendor) {
+        for backend in
+            BACKENDS.iter().filter(|backend| backend.vendor == vendor && backend.is_installed(&report))
+        {
             let bench = Bench::new(backend, &toolchain, directory.join(backend.name));
             for (name, vendors, check) in CHECKS {
                 if vendors.contains(&vendor) && (only.is_empty() || only.iter().any(|asked| asked == name)) {

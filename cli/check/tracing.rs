@@ -7,7 +7,7 @@ use nix::libc::SIGABRT;
 use super::bench::{Bench, Program, Tool};
 use super::rows::Rows;
 use super::run::Run;
-use super::{Verdict, require};
+use super::{Stop, Verdict, require};
 
 /// The vendors interpolate the GPU's clock onto the host's.
 const CLOCK_SLACK_NS: i64 = 1_000_000;
@@ -108,9 +108,15 @@ pub fn api_calls(bench: &Bench) -> Verdict {
         bench.run("api-calls", Tool::Launcher(&["--trace", "+launches"]), Program::Sample(&["streams"]))?;
     run.verify()?;
     let (kernels, calls) = (run.table("kernels")?, run.table("api_calls")?);
+    if run.table("diagnostics")?.matching("").any(|row| row.shown("message").contains("calls are not traced"))
+    {
+        return Err(Stop::Skip("this backend has no calls on this release of HIP".into()));
+    }
+    // HIP's tracer hook is not told the result.
+    let ended = if bench.backend.name == "hsa" { "status=ok" } else { "result=0" };
     for kernel in kernels.matching("name=tagged()") {
         let [id, thread] = ["correlation_id", "thread_id"].map(|column| kernel.shown(column));
-        calls.expect(1, &format!("correlation_id={id} thread_id={thread} result=0"))?;
+        calls.expect(1, &format!("correlation_id={id} thread_id={thread} {ended}"))?;
     }
     Ok(format!("each of {} kernels joins one call on its thread", kernels.count("name=tagged()")))
 }

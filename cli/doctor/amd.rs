@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use gprofcollect_format::options::{BackendChoice, Options};
 use gprofcollect_nvidia::search::Search;
 
 use super::host::{self, CAP_PERFMON, CAP_SYS_ADMIN, DeviceFiles};
 use super::probe::Prober;
-use super::report::{Gpu, Report, Status, Vendor};
+use super::report::{Gpu, Library, Report, Status, Vendor};
 
 const PCI_VENDOR: &str = "0x1002";
 const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
@@ -16,7 +17,7 @@ const MAX_NODES: u32 = 1024;
 
 const ROCR: &str = "libhsa-runtime64";
 const REGISTER: &str = "librocprofiler-register";
-const SDK: &str = "librocprofiler-sdk";
+pub const SDK: &str = "librocprofiler-sdk";
 const LIBRARIES: [(&str, &str); 4] =
     [(ROCR, "ROCr"), ("libamdhip64", "HIP"), (REGISTER, "rocprofiler-register"), (SDK, "rocprofiler-sdk")];
 
@@ -28,13 +29,51 @@ struct Node {
     render_node: Option<PathBuf>,
 }
 
-/// The backend that the collector takes, and why.
-fn choose_backend(has: impl Fn(&str) -> bool) -> (&'static str, &'static str) {
-    if has(REGISTER) && has(SDK) {
-        ("hsa", "which ROCr does not load when a tool of rocprofiler-sdk's is in the program")
-    } else {
-        ("hsa", "which needs nothing but ROCr")
+/// The release of ROCm, where ROCr's file name tells it: AMD's packages end that in 70200 for 7.2.
+fn rocm_release(rocr_version: &str) -> Option<u32> {
+    match rocr_version.split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u32>>>()?[..] {
+        [_, _, release] if release >= 10_000 => Some(release),
+        [1, minor, _] if minor < 18 => Some(60_400),
+        [1, minor, _] if minor > 18 => Some(70_100),
+        _ => None,
     }
+}
+
+/// The backend that the collector would take on the first ROCr that was found, and why.
+fn choose_backend(report: &Report) -> Result<(&'static str, &'static str), &'static str> {
+    let rocr = report.libraries.iter().find(|library| library.name == ROCR);
+    let beside = |name| {
+        let directory = rocr.and_then(|rocr| Path::new(&rocr.path).parent());
+        report
+            .libraries
+            .iter()
+            .find(|library| library.name == name && Path::new(&library.path).parent() == directory)
+    };
+    let is_known = |sdk: &&Library| {
+        sdk.version.as_deref().is_none_or(|version| matches!(version.split('.').next(), Some("0" | "1")))
+    };
+    let has_sdk = beside(REGISTER).and(beside(SDK)).filter(is_known).is_some();
+    let is_newer =
+        rocr.and_then(|rocr| rocm_release(rocr.version.as_deref()?)).map(|release| release >= 70_100);
+    Ok(match (Options::read(|_| None).unwrap_or_default().backend, has_sdk, is_newer) {
+        (BackendChoice::Hsa, ..) => ("hsa", "as GPROFCOLLECT_BACKEND asks"),
+        (BackendChoice::Sdk, true, _) => ("sdk", "as GPROFCOLLECT_BACKEND asks"),
+        (BackendChoice::Sdk, false, _) => {
+            return Err(
+                "GPROFCOLLECT_BACKEND asks for sdk, and no rocprofiler-sdk 0.x or 1.x is beside ROCr",
+            );
+        }
+        (_, false, _) => {
+            ("hsa", "since no rocprofiler-sdk 0.x or 1.x is beside ROCr and rocprofiler-register")
+        }
+        (_, true, Some(false)) => {
+            ("hsa", "which costs less than sdk, and has been checked on ROCm up to 7.0")
+        }
+        (_, true, Some(true)) => ("sdk", "since hsa has been checked only on ROCm up to 7.0"),
+        (_, true, None) => {
+            ("hsa", "on ROCm up to 7.0, and sdk on later ones; ROCr's file name does not say which this is")
+        }
+    })
 }
 
 pub fn examine(prober: &Prober, report: &mut Report) {
@@ -78,9 +117,18 @@ pub fn examine(prober: &Prober, report: &mut Report) {
         return report.add("amd.library", status, format!("no ROCr is in {}", places.join(", ")), Some(fix));
     }
     if device_files(&nodes).examine(prober, report) {
-        let (backend, reason) = choose_backend(|library| found.contains(library));
-        report.backends.amd = Some(backend);
-        report.ok("amd.backend", format!("backend: {backend}, {reason}"));
+        match choose_backend(report) {
+            Ok((backend, reason)) => {
+                report.backends.amd = Some(backend);
+                report.ok("amd.backend", format!("backend: {backend}, {reason}"));
+            }
+            Err(problem) => report.add(
+                "amd.backend",
+                Status::Error,
+                problem,
+                Some("unset it, or install rocprofiler-sdk"),
+            ),
+        }
     } else {
         report.note("amd.backend", "backend: none, since no GPU can be opened");
     }
@@ -172,6 +220,13 @@ fn libraries(report: &mut Report) {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn rocrs_file_name_may_tell_the_release() {
+        let releases =
+            ["1.18.70001", "1.18.70200", "1.14.0", "1.21.0", "1.18.0", "1"].map(super::rocm_release);
+        assert_eq!(releases, [Some(70_001), Some(70_200), Some(60_400), Some(70_100), None, None]);
+    }
+
     #[test]
     fn architectures_read_as_the_compiler_names_them() {
         assert_eq!([90_010, 90_402, 110_001].map(super::architecture), ["gfx90a", "gfx942", "gfx1101"]);

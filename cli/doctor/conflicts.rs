@@ -39,17 +39,18 @@ fn switch(name: &str) -> Option<String> {
 fn rocm_tools(worst: Status, report: &mut Report) {
     let warning = worst.min(Status::Warning);
     for tool in foreign_libraries(HSA_TOOLS) {
-        let message =
-            format!("{HSA_TOOLS} names another tool, {tool}; queues that it intercepts are not traced");
+        let message = format!(
+            "{HSA_TOOLS} names another tool, {tool}; if it intercepts queues, it can hide their kernels"
+        );
         report.add("conflict.hsa_tool", warning, message, Some("unset it"));
     }
     for (name, value) in SDK_VARIABLES.into_iter().filter_map(|name| Some((name, switch(name)?))) {
-        let message = format!("{name}={value} starts rocprofiler-sdk, which keeps HSA tools out");
+        let message =
+            format!("{name}={value} starts rocprofiler-sdk for another tool, which slows each launch");
         report.add("conflict.sdk_tool", warning, message, Some("unset it"));
     }
     if switch("HSA_TOOLS_DISABLE_REGISTER").is_some() {
-        let message =
-            "HSA_TOOLS_DISABLE_REGISTER hides the GPU from rocprofiler-sdk's tools, torch.profiler included";
+        let message = "HSA_TOOLS_DISABLE_REGISTER hides the GPU from the sdk backend and from the sdk's other tools, torch.profiler included";
         report.note("conflict.sdk_tool", message);
     }
     if switch("DEBUG_CLR_DIRECT_DOORBELL").is_some() {

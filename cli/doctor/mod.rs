@@ -13,6 +13,7 @@ pub mod report;
 use std::process::ExitCode;
 use std::time::Duration;
 
+pub use self::amd::SDK;
 use self::probe::Prober;
 use self::report::{Report, Status};
 use crate::{Failure, print};

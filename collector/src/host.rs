@@ -120,12 +120,12 @@ impl Library {
         Self::open(path, libc::RTLD_NOLOAD).ok()
     }
 
-    /// Loads one privately.
+    /// Loads one. Unless it `is_global`, no other library sees its symbols.
     ///
     /// # Safety
     /// Its constructors must be harmless to the host.
-    pub unsafe fn load(path: &Path) -> Result<Self, String> {
-        Self::open(path, libc::RTLD_LOCAL)
+    pub unsafe fn load(path: &Path, is_global: bool) -> Result<Self, String> {
+        Self::open(path, if is_global { libc::RTLD_GLOBAL } else { libc::RTLD_LOCAL })
     }
 
     pub fn symbol(self, name: &CStr) -> Option<NonNull<c_void>> {

@@ -17,6 +17,15 @@ unsafe extern "C" {
 #[cfg_attr(not(test), unsafe(link_section = ".init_array"))]
 static CONSTRUCTOR: extern "C" fn() = loaded;
 
+#[used]
+#[cfg_attr(not(test), unsafe(link_section = ".fini_array"))]
+static DESTRUCTOR: extern "C" fn() = unloading;
+
+/// Runs before HIP's destructor, which shuts HSA down and leaves no sign that it ran.
+extern "C" fn unloading() {
+    guarded(missed::look_for_hsa);
+}
+
 extern "C" fn loaded() {
     let errno = nix::errno::Errno::last_raw();
     silence_panics();

@@ -10,6 +10,7 @@ use crate::session::Session;
 use crate::{hsa, session};
 
 static OFFERED: AtomicBool = AtomicBool::new(false);
+static BYPASSED: AtomicBool = AtomicBool::new(false);
 static LAUNCHED: AtomicBool = AtomicBool::new(false);
 static DISPATCHED: AtomicBool = AtomicBool::new(false);
 
@@ -49,11 +50,15 @@ pub fn forget() {
     LAUNCHED.store(false, Relaxed);
 }
 
+pub fn look_for_hsa() {
+    BYPASSED.store(!OFFERED.load(Relaxed) && hsa::is_running(), Relaxed);
+}
+
 pub fn exiting() {
     let cause = if LAUNCHED.load(Relaxed) && !DISPATCHED.load(Relaxed) {
         "kernels were launched, and no dispatch was seen: this ROCm makes its queues in a way that the backend \
          does not know, or another tool took them; try another --backend"
-    } else if !OFFERED.load(Relaxed) && hsa::is_running() {
+    } else if BYPASSED.load(Relaxed) {
         "the HSA runtime started without loading the collector, as it does under a tool of rocprofiler-sdk that \
          comes first; set HSA_TOOLS_ROCPROFILER_V1_TOOLS=1"
     } else {

@@ -25,6 +25,8 @@ use crate::{hip, missed, settings};
 /// ROCr's own version in ROCm 7.0, the last on which the HSA backend was compared with a driver's log.
 const LAST_CHECKED_ROCR: u32 = 11_899;
 
+const INLINE_VARIABLE: &str = "ROCPROFILER_QUEUE_INTERPOSITION";
+
 /// Whether ROCr registers here, so that `OnLoad` has nothing to choose.
 static HAS_CHOSEN: AtomicBool = AtomicBool::new(false);
 static HIP_REGISTERS: AtomicBool = AtomicBool::new(false);
@@ -54,8 +56,15 @@ unsafe fn choose(session: &'static Session, register: Option<PathBuf>, version: 
     let tables = unsafe { Tables::new(root.cast()) };
     let runtime = Runtime::of(tables.as_ref().ok());
     let is_checked = tables.is_ok() && version <= LAST_CHECKED_ROCR && runtime.is_checked();
-    let choice = session.options.backend;
-    if let Some(library) = std::env::var_os(sdk::LIBRARY_VARIABLE).filter(|_| !sdk::is_loaded()) {
+    let (choice, hook_is_known) = (session.options.backend, runtime.is_7_1_or_older());
+    // Later sdks keep a queue's write index to themselves, and would never submit an intercept queue's packets.
+    let clashes = !hook_is_known
+        && sdk::is_in_use()
+        && std::env::var_os(INLINE_VARIABLE).is_none_or(|value| value != "0");
+    let clash = format!(
+        "on this ROCm the HSA backend could hang beside another tool of rocprofiler-sdk, unless {INLINE_VARIABLE}=0"
+    );
+    if let Some(library) = settings::get().and_then(|settings| settings.inherited_sdk.as_ref()) {
         let (name, library) = (sdk::LIBRARY_VARIABLE, library.display());
         let message = format!(
             "{name}={library} starts rocprofiler-sdk early, which can lose tools their kernels; unset it"
@@ -63,7 +72,6 @@ unsafe fn choose(session: &'static Session, register: Option<PathBuf>, version: 
         session.diagnose(Severity::WARNING, &message);
     }
     if choice == BackendChoice::Sdk || (choice == BackendChoice::Auto && !is_checked) {
-        let hook_is_known = runtime.has_known_hip_hook();
         match (
             sdk::join(register).and_then(|tool| tool.attach(session, runtime, tables.as_ref().ok())),
             choice,
@@ -73,11 +81,17 @@ unsafe fn choose(session: &'static Session, register: Option<PathBuf>, version: 
             (Err(absence), BackendChoice::Sdk) => {
                 return missed::refuse(session, &format!("{absence}; use --backend hsa"));
             }
+            (Err(absence), _) if clashes => {
+                return missed::refuse(session, &format!("{absence}, and {clash}"));
+            }
             (Err(Absence::Missing(_)), _) => {}
             (Err(absence), _) => {
                 session.diagnose(Severity::WARNING, &format!("{absence}, so the HSA backend is used"))
             }
         }
+    }
+    if clashes {
+        return missed::refuse(session, &clash);
     }
     // Before the sdk copies the tables for any other tool, so that its calls go through our hooks.
     hsa::attach(session, tables);

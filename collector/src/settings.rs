@@ -10,7 +10,7 @@ use gprofcollect_format::injection;
 use gprofcollect_format::options::{LAUNCHER_VARIABLE, OUTPUT, Options, RUN_VARIABLE};
 use gprofcollect_format::process::new_run_id;
 
-use crate::host;
+use crate::{host, sdk};
 
 /// The pid of the process that a bare preload was given to. It outlasts an `exec`.
 const FIRST_PID_VARIABLE: &str = "GPROFCOLLECT_FIRST_PID";
@@ -22,6 +22,8 @@ pub struct Settings {
     pub output: PathBuf,
     pub run_id: i64,
     pub launcher: Option<OsString>,
+    /// What `ROCPROFILER_REGISTER_LIBRARY` named before any sdk in this process could set it.
+    pub inherited_sdk: Option<OsString>,
     first_pid: Option<u32>,
 }
 
@@ -84,7 +86,8 @@ impl Settings {
                 (new_run_id(), Some(std::process::id()))
             }
         };
-        Ok(Self { options, output, run_id, launcher, first_pid })
+        let inherited_sdk = env::var_os(sdk::LIBRARY_VARIABLE).filter(|path| !path.is_empty());
+        Ok(Self { options, output, run_id, launcher, inherited_sdk, first_pid })
     }
 
     /// Whether it falls to this process to say so if the whole run saw no GPU work.

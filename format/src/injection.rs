@@ -1,7 +1,8 @@
 //! The variables through which the loader and the vendors' runtimes find the preload library.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 /// The loader's list.
@@ -35,6 +36,21 @@ pub fn variables(library: &Path) -> impl Iterator<Item = (&'static str, OsString
     vacant.map(move |(variable, _)| (variable, library.into())).chain(tools)
 }
 
+/// `LD_PRELOAD` with `library` in it, or `None` if it is there already. It goes last, since some libraries, such
+/// as the address sanitizer's, must come first; but before any whose functions it has to stand in front of.
+pub fn preloading(list: Option<OsString>, library: &Path) -> Option<OsString> {
+    let last = with_library(list.clone(), library, ':')?;
+    let list = list.unwrap_or_default().into_vec();
+    let is_hidden = |item: &[u8]| {
+        let name = Path::new(OsStr::from_bytes(item)).file_name().unwrap_or_default().as_bytes();
+        name.starts_with(b"libroctx") || name.starts_with(b"librocprofiler-")
+    };
+    let items = || list.split_inclusive(|byte| b" :".contains(byte));
+    let Some(index) = items().position(is_hidden) else { return Some(last) };
+    let (before, after) = list.split_at(items().take(index).map(<[u8]>::len).sum());
+    Some(OsString::from_vec([before, library.as_os_str().as_bytes(), b":", after].concat()))
+}
+
 /// Whether a variable names `library`, alone or in a list.
 pub fn names(variable: &str, library: &Path) -> bool {
     with_library(env::var_os(variable), library, ' ').is_none()
@@ -61,6 +77,16 @@ pub fn with_library(list: Option<OsString>, library: &Path, separator: char) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn it_is_preloaded_last_but_before_roctx() {
+        let with = |list: &str| preloading(Some(list.into()), Path::new("/l.so")).unwrap();
+        assert_eq!(with("/libasan.so"), "/libasan.so:/l.so");
+        assert_eq!(
+            with("/libasan.so /r/librocprofiler-sdk-roctx.so:/b.so"),
+            "/libasan.so /l.so:/r/librocprofiler-sdk-roctx.so:/b.so"
+        );
+    }
 
     #[test]
     fn a_library_joins_a_list_once() {

@@ -33,13 +33,14 @@ tables! {
         stream_id: Int,
         /// Joins `queues`. Null on CUDA.
         queue_id: Int,
-        /// The packet's index in the program's queue, on the HSA backend.
+        /// The packet's index in the program's queue. Null on CUDA.
         queue_index: Delta,
         /// The launching thread's Linux id.
         thread_id: Int,
         /// The API call that caused it. Joins `api_calls`. On the HSA backend, null unless calls are traced.
         correlation_id: Delta,
-        /// The innermost id that the launching thread had pushed with `gprofcollect_push_external_correlation_id`.
+        /// The innermost id that the launching thread had pushed with `gprofcollect_push_external_correlation_id`,
+        /// unless that is 0.
         external_id: Delta,
         /// The innermost pushed range that was open on the launching thread. Joins `ranges`.
         range_id: Delta,
@@ -77,7 +78,7 @@ tables! {
         scalar_registers: Int,
         /// Work-items per wave.
         wave_size: Int,
-        /// The completion signal that the program gave the packet, if any, on the HSA backend.
+        /// The completion signal that the program gave the packet, if any.
         signal_handle: Int,
         /// Whether a profiler made it run alone.
         serialized: Bool,
@@ -447,7 +448,8 @@ tables! {
         /// `unsubmitted`, if it ended with packets waiting for room in a queue; `unsupported`, if the backend
         /// could not follow the work; `vendor_dropped`, if the vendor's library had no buffer for it; `unreadable`,
         /// if such a buffer was cut off or held an unknown kind; `taken_over`, if another tool took the records;
-        /// `unflushed`, if the process ended while CUPTI held some; `vendor_error`; `max_size`, if they were the oldest
+        /// `unflushed`, if the process ended while CUPTI held some; `vendor_error`; `after_exit`, if it was launched
+        /// after rocprofiler-sdk had shut down; `max_size`, if they were the oldest
         /// under `--max-size`; `files_removed`, if someone removed them during the run; `write_failed`; or `internal_error`.
         cause: Category,
         /// How many. Null if that cannot be known.

@@ -94,7 +94,7 @@ impl Cupti {
     /// Only for once the driver is there: without one, some releases crash in any call.
     pub fn load(path: &Path) -> Result<Self, String> {
         // SAFETY: libcupti is made to be loaded while the driver starts.
-        let library = unsafe { Library::load(path) }?;
+        let library = unsafe { Library::load(path, false) }?;
         let table = Table::resolve(library).map_err(|name| format!("{} lacks {name}", path.display()))?;
         // SAFETY: the pointer is to a live value.
         let version = Version(output(|version| unsafe { table.cuptiGetVersion(version) }).unwrap_or(0));

@@ -71,7 +71,11 @@ pub fn enter(
 #[inline]
 pub fn leave(session: &'static Session, function: &Function, handle: u64, result: Option<u32>) {
     api::leave(session, handle, result);
-    if function.role == Role::Launch && result.unwrap_or(0) == 0 && !HAS_CAPTURED.load(Relaxed) {
+    if function.role == Role::Launch
+        && result.unwrap_or(0) == 0
+        && session.trace.has_work()
+        && !HAS_CAPTURED.load(Relaxed)
+    {
         missed::launch_seen();
     }
 }

@@ -22,6 +22,12 @@ pub struct Known {
     pub blit: Option<Blit>,
 }
 
+impl Known {
+    pub fn new(kernel_id: u32, kernel: &KernelSymbol, name: &[u8]) -> Self {
+        Self { kernel_id, kernarg_bytes: kernel.kernarg_bytes, blit: Blit::named(name) }
+    }
+}
+
 struct Executable {
     objects: Vec<(u64, LoadedObject)>,
     kernel_objects: Vec<u64>,
@@ -126,7 +132,7 @@ impl Backend {
         let code_object_id = home.map_or(0, |home| home.0);
         let kernel_id =
             self.session.define(|kernel_id| Symbol { kernel_id, code_object_id, ..symbol }, name) as u32;
-        Known { kernel_id, kernarg_bytes: kernel.kernarg_bytes, blit: Blit::named(name) }
+        Known::new(kernel_id, kernel, name)
     }
 
     pub fn unloading(&self, executable: hsa_executable_t) {

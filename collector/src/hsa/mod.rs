@@ -8,12 +8,14 @@ mod blit;
 mod code;
 mod copies;
 mod descriptor;
+pub mod dispatch;
 mod hooks;
 mod memory;
 mod pacer;
 mod packet;
 mod queue;
 mod queues;
+mod reservations;
 mod runtime;
 mod signal;
 mod tables;
@@ -30,10 +32,13 @@ use std::{env, fs};
 
 use self::barriers::Barriers;
 use self::code::Code;
-pub use self::code::{define_object, symbol};
-pub use self::hooks::{attach, is_running};
+pub use self::code::{Known, define_object, symbol};
+pub use self::hooks::{WriteIndex, attach, hook_write_index, is_running};
 pub use self::memory::{Block, Sizes, code_memory, place};
-use self::queues::Queues;
+pub use self::packet::Packet;
+use self::queue::Queue;
+pub use self::queues::Queues;
+pub use self::reservations::{Reservation, Reservations};
 pub use self::runtime::{KernelSymbol, LoadedObject, Runtime};
 pub use self::tables::{Api, Tables};
 pub use self::timing::Work;
@@ -58,7 +63,9 @@ struct Backend {
     session: &'static Session,
     runtime: Runtime,
     agents: Agents,
-    queues: Queues,
+    queues: Queues<Queue>,
+    /// Each agent's cooperative queue. ROCr shares that among its users, so its wrapper must never go.
+    cooperative: Mutex<Vec<(u64, usize)>>,
     watches: Watches,
     code: Code,
     sizes: Sizes,
@@ -116,6 +123,7 @@ impl Backend {
             runtime,
             agents,
             queues: Queues::new(),
+            cooperative: Mutex::default(),
             watches: Watches::new(),
             code: Code::default(),
             sizes: Sizes::default(),
@@ -156,7 +164,7 @@ impl Backend {
 
     /// Releases the work that has ended. Returns whether there was any, or any still running.
     fn sweep(&self) -> bool {
-        self.queues.sweep(self) | self.watches.sweep(self)
+        self.queues.sweep(|queue| queue.poll(self)) | self.watches.sweep(self)
     }
 
     /// The poller is not joined: inside a library's constructor, it may be waiting for the loader's lock.

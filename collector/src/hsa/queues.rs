@@ -8,30 +8,26 @@ use std::sync::{Arc, Mutex};
 
 use hsa_sys::hsa_queue_t;
 
-use super::queue::Queue;
-use super::{Backend, locked};
+use crate::guard::locked;
 
 /// The driver allows a process 1,024.
 const MAX_QUEUES: usize = 1024;
 
-pub struct Queues {
+pub struct Queues<Queue> {
     /// A process has a few queues for each GPU, so a search from the front is the quickest.
     handles: [AtomicPtr<hsa_queue_t>; MAX_QUEUES],
     queues: [AtomicPtr<Queue>; MAX_QUEUES],
     used: AtomicUsize,
     owned: Mutex<Vec<Option<Arc<Queue>>>>,
-    /// Each agent's cooperative queue. ROCr shares that among its users, so its wrapper must never go.
-    pub cooperative: Mutex<Vec<(u64, usize)>>,
 }
 
-impl Queues {
+impl<Queue> Queues<Queue> {
     pub fn new() -> Self {
         Self {
             handles: std::array::from_fn(|_| AtomicPtr::default()),
             queues: std::array::from_fn(|_| AtomicPtr::default()),
             used: 0.into(),
             owned: Mutex::default(),
-            cooperative: Mutex::default(),
         }
     }
 
@@ -76,10 +72,10 @@ impl Queues {
         locked(&self.owned).iter().flatten().cloned().collect()
     }
 
-    /// Returns whether any queue had work.
-    pub fn sweep(&self, backend: &Backend) -> bool {
+    /// Returns whether `poll` found work on any queue.
+    pub fn sweep(&self, poll: impl Fn(&Queue) -> bool) -> bool {
         // The lock is not held during a sweep, which would hold up a thread that creates a queue.
         let queues = (0..self.used.load(Acquire)).filter_map(|index| locked(&self.owned)[index].clone());
-        queues.fold(false, |any, queue| queue.poll(backend) | any)
+        queues.fold(false, |any, queue| poll(&queue) | any)
     }
 }

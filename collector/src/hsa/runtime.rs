@@ -132,8 +132,7 @@ impl Runtime {
         self.ticks_per_second != 0 && self.extensions().is_none_or(|version| version <= (1, 11))
     }
 
-    /// Whether this is ROCm 7.1 or older.
-    pub fn has_known_hip_hook(&self) -> bool {
+    pub fn is_7_1_or_older(&self) -> bool {
         self.ticks_per_second != 0 && self.extensions().is_none_or(|version| version <= (1, 14))
     }
 

@@ -30,7 +30,8 @@ struct Details {
     work: AtomicU64,
     /// The agent of a dispatch, or 0 for a copy.
     agent: AtomicU64,
-    /// The signal's end timestamp from before.
+    /// The signal's value and end timestamp from before.
+    old_value: AtomicU64,
     old_end: AtomicU64,
     uses: AtomicU64,
 }
@@ -63,7 +64,7 @@ impl Watches {
         }
     }
 
-    /// Ends `work` when `signal` drops from 1. Returns false if there is no room to remember that.
+    /// Ends `work` when `signal` drops. Returns false if there is no room to remember that.
     pub fn arm(&self, signal: Signal, agent: Option<u64>, work: Work) -> bool {
         let index = bucket_of(signal.handle());
         let bucket = &self.buckets[index];
@@ -80,6 +81,7 @@ impl Watches {
         details.uses.store(uses, Relaxed);
         details.work.store(work.to_word(), Relaxed);
         details.agent.store(agent.unwrap_or(0), Relaxed);
+        details.old_value.store(signal.value() as u64, Relaxed);
         details.old_end.store(signal.end_ticks(), Relaxed);
         bucket.keys[way].store(uses << HANDLE_BITS | signal.handle(), Release);
         self.occupied[index / 64].fetch_or(1 << (index % 64), AcqRel);
@@ -151,7 +153,7 @@ impl Bucket {
     fn end(&self, backend: &Backend, way: usize, key: u64, signal: Signal, regardless: bool) -> bool {
         let details = &self.details[way];
         let (work, agent) = (Work::from_word(details.work.load(Relaxed)), details.agent.load(Relaxed));
-        let dropped = signal.value() < 1;
+        let dropped = signal.value() < details.old_value.load(Relaxed) as i64;
         let stamped = agent != 0 && signal.end_ticks() != details.old_end.load(Relaxed);
         // A program can raise a signal again by means that no hook sees. A new timestamp still tells.
         let ended = dropped || (regardless && stamped);

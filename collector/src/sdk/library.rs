@@ -63,9 +63,9 @@ macro_rules! call {
 
 impl Sdk {
     /// `path` is canonical, since the sdk finds its other files by it.
-    pub fn load(path: PathBuf) -> Result<Self, String> {
+    pub fn load(path: PathBuf, is_global: bool) -> Result<Self, String> {
         // SAFETY: the sdk does nothing until it is configured.
-        Ok(Self { library: unsafe { Library::load(&path) }?, path })
+        Ok(Self { library: unsafe { Library::load(&path, is_global) }?, path })
     }
 
     fn check(&self, name: &CStr, status: rocprofiler_status_t) -> Result<(), String> {
@@ -96,6 +96,13 @@ impl Sdk {
         // SAFETY: as above.
         unsafe { call!(self, c"rocprofiler_is_initialized": rocprofiler_is_initialized_fn, &mut status) }
             .ok();
+        status != 0
+    }
+
+    pub fn is_ending(&self) -> bool {
+        let mut status = 0;
+        // SAFETY: as above.
+        unsafe { call!(self, c"rocprofiler_is_finalized": rocprofiler_is_finalized_fn, &mut status) }.ok();
         status != 0
     }
 

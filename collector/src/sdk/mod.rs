@@ -5,6 +5,7 @@
 mod calls;
 mod events;
 mod library;
+mod queues;
 mod shims;
 mod tool;
 mod work;
@@ -18,9 +19,10 @@ use gprofcollect_format::records::{Device, Severity};
 
 use self::library::Agent;
 pub use self::library::Table;
+use self::queues::Followed;
 use self::tool::Tool;
-pub use self::tool::{Absence, LIBRARY_VARIABLE, is_about_to_start, is_loaded, join};
-use crate::hsa::{self, Agents, LoadedObject, Runtime, Sizes, Tables};
+pub use self::tool::{Absence, LIBRARY_VARIABLE, is_about_to_start, is_in_use, join};
+use crate::hsa::{self, Agents, Known, LoadedObject, Queues, Runtime, Sizes, Tables};
 use crate::latest::Latest;
 use crate::missed;
 use crate::numbering::Numbering;
@@ -36,8 +38,11 @@ struct Backend {
     hsa_agents: Agents,
     gpus: Vec<(Agent, Device)>,
     argument_lister: Option<usize>,
-    queues: Numbering,
+    queue_ids: Numbering,
+    followed: Queues<Followed>,
     code_objects: Mutex<HashMap<u64, LoadedObject>>,
+    /// HIP's own kernels that copy or fill, under the sdk's ids.
+    blits: boxcar::Vec<Known>,
     sizes: Sizes,
 }
 
@@ -55,7 +60,8 @@ pub fn hand_over(table: Table) {
     static HSA_TABLES: AtomicU64 = AtomicU64::new(0);
     let Some(backend) = recording() else { return };
     let is_hsa = table.is_hsa();
-    match backend.tool.sdk.set_table(table, if is_hsa { HSA_TABLES.fetch_add(1, Relaxed) } else { 0 }) {
+    // A recent sdk fetches HIP's table itself as it starts, and aborts if one that it has comes as the first.
+    match backend.tool.sdk.set_table(table, if is_hsa { HSA_TABLES.fetch_add(1, Relaxed) } else { 1 }) {
         Ok(()) => {}
         Err(refusal) if is_hsa => missed::refuse(backend.session, &refusal),
         Err(refusal) => backend
@@ -85,8 +91,10 @@ impl Tool {
             gpus: gpus.collect(),
             hsa_agents,
             argument_lister: self.sdk.argument_lister(),
-            queues: Numbering::default(),
+            queue_ids: Numbering::default(),
+            followed: Queues::new(),
             code_objects: Mutex::default(),
+            blits: boxcar::Vec::new(),
             sizes: Sizes::default(),
         });
         tables.into_iter().for_each(|tables| shims::install(backend, tables));

@@ -1,24 +1,35 @@
-//! Functions that go into ROCr's tables before the sdk copies them, to keep it from harming the program.
+//! Functions that go into ROCr's tables before the sdk copies them, mostly to keep it from harming the program.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
 use std::ffi::c_void;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use hsa_sys::*;
 
-use super::{BACKEND, Backend};
+use super::{BACKEND, Backend, queues};
+use crate::guard::guarded;
 use crate::hsa::{Api, Tables};
 
 /// How long each of the sdk's waits at exit may take. Its own wait for a queue's kernels has no limit.
 const EXIT_PATIENCE: Duration = Duration::from_millis(100);
 
 thread_local! {
-    /// Whether this thread is inside the sdk's exit handler.
-    static IS_FINALIZING: Cell<bool> = const { Cell::new(false) };
+/// Whether this thread is inside the sdk's exit handler.
+static IS_FINALIZING: Cell<bool> = const { Cell::new(false) };
 }
 
-fn backend() -> &'static Backend {
+static HAS_ENDED: AtomicBool = AtomicBool::new(false);
+
+/// A function that a shim has replaced. Shims go only where there is one.
+pub fn original<F>(function: Option<F>) -> F {
+    function.unwrap_or_else(|| std::process::abort())
+}
+
+#[inline]
+pub fn backend() -> &'static Backend {
     // These are installed only after the backend is set, and it is never cleared.
     BACKEND.get().unwrap_or_else(|| std::process::abort())
 }
@@ -27,6 +38,9 @@ pub fn install(backend: &Backend, tables: &Tables) {
     let mut api = Api::default();
     if backend.runtime.overflows_on_large_batches() {
         api.amd.base.hsa_amd_queue_intercept_create_fn = Some(create_capped);
+    }
+    if backend.session.trace.has_work() {
+        queues::hook(&mut api);
     }
     // Another tool would want its last records more than a quick exit.
     if backend.tool.is_alone {
@@ -41,8 +55,22 @@ pub fn install(backend: &Backend, tables: &Tables) {
     tables.install(&api);
 }
 
-pub fn finalized() {
-    IS_FINALIZING.set(false);
+/// To be called just before the sdk starts, so that the handler runs just after the sdk's.
+pub fn await_sdk_exit() {
+    extern "C" fn finalized() {
+        IS_FINALIZING.set(false);
+    }
+    // SAFETY: the handler is in a library that stays loaded.
+    unsafe { libc::atexit(finalized) };
+}
+
+/// The sdk reports nothing from now on, though exit handlers that are older than it have yet to run.
+pub fn reporting_ended() {
+    HAS_ENDED.store(true, Relaxed);
+}
+
+pub fn has_ended() -> bool {
+    HAS_ENDED.load(Relaxed)
 }
 
 unsafe extern "C" fn wait<const ACQUIRES: bool>(
@@ -62,8 +90,8 @@ unsafe extern "C" fn wait<const ACQUIRES: bool>(
     }
     let core = &backend.runtime.api.core;
     let wait = if ACQUIRES { core.hsa_signal_wait_scacquire_fn } else { core.hsa_signal_wait_relaxed_fn };
-    // SAFETY: the caller's arguments go where they would have gone. A shim goes only where there is a function.
-    unsafe { wait.unwrap_or_else(|| std::process::abort())(signal, condition, value, ticks, state) }
+    // SAFETY: the caller's arguments go where they would have gone.
+    unsafe { original(wait)(signal, condition, value, ticks, state) }
 }
 
 unsafe extern "C" fn create_capped(
@@ -77,12 +105,8 @@ unsafe extern "C" fn create_capped(
     result: *mut *mut hsa_queue_t,
 ) -> hsa_status_t {
     let Backend { session, runtime, .. } = backend();
-    let packets = crate::guard::guarded(|| runtime.safe_ring(session, packets)).unwrap_or(packets);
+    let packets = guarded(|| runtime.safe_ring(session, packets)).unwrap_or(packets);
     let create = runtime.api.amd.base.hsa_amd_queue_intercept_create_fn;
     // SAFETY: as in `wait`.
-    unsafe {
-        create.unwrap_or_else(|| std::process::abort())(
-            agent, packets, kind, callback, data, scratch, shared, result,
-        )
-    }
+    unsafe { original(create)(agent, packets, kind, callback, data, scratch, shared, result) }
 }

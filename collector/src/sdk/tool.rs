@@ -1,20 +1,22 @@
 //! Becoming a tool of the sdk. That can be long before the program uses a GPU, so it begins no session.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
 use std::sync::Mutex;
 use std::{env, fmt, fs, ptr};
 
-use gprofcollect_format::options::Options;
+use gprofcollect_format::options::{BackendChoice, Options};
 use rocprofiler_sys::*;
 
 use super::calls::Functions;
 use super::library::{Abi, Sdk};
 use super::shims;
 use crate::guard::{guarded, locked};
+use crate::host::{self, Library};
 use crate::latest::Latest;
-use crate::{host, settings};
+use crate::settings;
 
 pub const LIBRARY_VARIABLE: &str = "ROCPROFILER_REGISTER_LIBRARY";
 const FORCE_VARIABLE: &str = "ROCPROFILER_REGISTER_FORCE_LOAD";
@@ -76,9 +78,10 @@ fn loaded() -> Option<PathBuf> {
     host::libraries(&[FILE_NAMES[0]]).into_iter().next()
 }
 
-/// Whether someone has loaded the sdk. It then sets variables of its own.
-pub fn is_loaded() -> bool {
-    loaded().is_some()
+/// Whether the sdk runs in this process, or is about to.
+pub fn is_in_use() -> bool {
+    is_about_to_start()
+        || loaded().and_then(|path| Sdk::load(path, false).ok()).is_some_and(|sdk| sdk.has_started())
 }
 
 /// The copy that is loaded, or else that of the program's own ROCm. Any other would bring in a second ROCm.
@@ -100,40 +103,83 @@ fn unknown_version(major: u32) -> Absence {
 
 /// Starts the sdk with this library as a tool, unless that has been tried. `register` is the path of that library.
 pub fn join(register: Option<PathBuf>) -> Result<&'static Tool, Absence> {
+    join_once(|| locate(register), false)
+}
+
+fn join_once(
+    locate: impl FnOnce() -> Result<PathBuf, String>,
+    is_for_another: bool,
+) -> Result<&'static Tool, Absence> {
     let outcome = OUTCOME.get().unwrap_or_else(|| {
-        let failure = host::unobtrusively(|| start(register)).err();
+        let failure = host::unobtrusively(|| start(locate, is_for_another)).err();
         let never_asked = || Absence::Refused("rocprofiler-sdk did not initialise the collector".into());
         OUTCOME.get().unwrap_or_else(|| OUTCOME.set(Err(failure.unwrap_or_else(never_asked))))
     });
     outcome.as_ref().map_err(Clone::clone)
 }
 
-fn start(register: Option<PathBuf>) -> Result<(), Absence> {
+fn start(locate: impl FnOnce() -> Result<PathBuf, String>, is_for_another: bool) -> Result<(), Absence> {
     if is_off("ROCPROFILER_REGISTER_ENABLED") {
         return Err(Absence::Missing("ROCPROFILER_REGISTER_ENABLED has turned rocprofiler-sdk off".into()));
     }
-    let is_alone = !is_about_to_start();
-    let sdk = Sdk::load(locate(register).map_err(Absence::Missing)?).map_err(Absence::Refused)?;
+    let is_alone = !is_for_another && !is_in_use();
+    // Other tools may count on its symbols being global, as rocprofiler-register would make them.
+    let sdk =
+        Sdk::load(locate().map_err(Absence::Missing)?, is_about_to_start()).map_err(Absence::Refused)?;
     if let Some(major @ 2..) = sdk.major_version() {
         return Err(unknown_version(major));
     }
-    if sdk.has_started() {
-        return Err(Absence::Refused(
-            "another tool has started rocprofiler-sdk, which admits no more".into(),
-        ));
-    }
+    let was_started = sdk.has_started();
+    shims::await_sdk_exit();
     let joining = JOINING.set(Joining { sdk, is_alone, version: Mutex::new(None) });
     let before = [FORCE_VARIABLE, LIBRARY_VARIABLE].map(|name| (name, env::var_os(name)));
     let result = joining.sdk.force_configure(Some(configure));
     // The sdk sets them. A child whose ROCm has no sdk would abort on the first, and any would start it early.
-    for (name, value) in before.into_iter().filter(|(name, value)| env::var_os(name) != *value) {
+    for (name, value) in
+        before.into_iter().filter(|(name, value)| !is_for_another && env::var_os(name) != *value)
+    {
         // SAFETY: no more of a race than the sdk's own change, a moment ago.
         unsafe { host::set_variable(name, value.as_deref()) };
     }
     if let Some(version @ 20_000..) = *locked(&joining.version) {
         return Err(unknown_version(version / 10_000));
     }
-    result.map_err(Absence::Refused)
+    // Before ROCm 7.14.
+    let locked_out = "another tool has started rocprofiler-sdk, which admits no more";
+    result.map_err(|error| Absence::Refused(if was_started { locked_out.into() } else { error }))
+}
+
+/// PyTorch's profiler starts the sdk as it loads, and the sdk then admits no other tool. It takes one forced tool,
+/// but also each that exports `rocprofiler_configure` within its sight. So if the caller does, we are the forced one.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocprofiler_force_configure(
+    theirs: rocprofiler_configure_func_t,
+) -> rocprofiler_status_t {
+    const NAME: &CStr = c"rocprofiler_force_configure";
+    const FAILURE: rocprofiler_status_t = 1;
+    let is_foreign = |address: &NonNull<c_void>| host::path_of(address.as_ptr()) != host::own_path();
+    let caller = || Library::loaded(&host::path_of(theirs? as *const c_void)?);
+    // Found among the caller's own dependencies, that sdk can see the caller's symbols.
+    let linked = guarded(|| caller()?.symbol(NAME).filter(is_foreign)).flatten();
+    let joined = guarded(|| {
+        let path = fs::canonicalize(host::path_of(linked?.as_ptr())?).ok()?;
+        let exported = caller()?.symbol(c"rocprofiler_configure")?.as_ptr().addr() == theirs? as usize;
+        let is_wanted = settings::get()?.options.backend != BackendChoice::Hsa && OUTCOME.get().is_none();
+        let sdk =
+            Sdk::load(path.clone(), false).ok().filter(|sdk| exported && is_wanted && !sdk.has_started())?;
+        join_once(|| Ok(path), true).ok();
+        sdk.has_started().then_some(())
+    });
+    if joined.flatten().is_some() {
+        return ROCPROFILER_STATUS_SUCCESS;
+    }
+    let real = guarded(|| {
+        linked.or_else(|| host::next_symbol(NAME)).or_else(|| Library::loaded(&loaded()?)?.symbol(NAME))
+    });
+    // SAFETY: that is its type, and the caller's argument goes where it would have gone.
+    unsafe {
+        host::function::<rocprofiler_force_configure_fn>(real.flatten()).map_or(FAILURE, |real| real(theirs))
+    }
 }
 
 unsafe extern "C" fn configure(
@@ -174,7 +220,7 @@ extern "C" fn initialize(_: *const c_void, _: *mut c_void) -> c_int {
 }
 
 extern "C" fn finalize(_: *mut c_void) {
-    shims::finalized();
+    shims::reporting_ended();
 }
 
 /// Callbacks alone serve: a record is in the pool from its launch on, and no buffer of the sdk's holds one back.

@@ -1,29 +1,22 @@
 //! Dispatches, copies, allocations and code, as the sdk reports them.
 
 use gprofcollect_format::clock;
-use gprofcollect_format::pool::Entry;
+
 use gprofcollect_format::records::{
     Device, Direction, Dispatch, Kernel, Memory, MemoryOperation, Outcome, Place, Queue, QueueOperation,
     Record, Status, Transfer, UNKNOWN, Unload,
 };
 use rocprofiler_sys::*;
 
-use super::Backend;
 use super::library::Agent;
+use super::{Backend, queues};
 use crate::guard::locked;
-use crate::hsa::{self, Block, KernelSymbol, LoadedObject, Work};
+use crate::hsa::{self, Block, KernelSymbol, Known, LoadedObject, Work};
+use crate::local;
 use crate::numbering::Cache;
-use crate::{local, missed};
-
-const UNFINISHED: Outcome = Outcome { status: Status::UNFINISHED, start: 0, end: 0, complete: 0 };
 
 thread_local! {
     static QUEUE_CACHE: Cache = const { Cache::new() };
-}
-
-/// A word that leads back to an entry, and is never 0, which the sdk gives for work whose start we missed.
-fn word(entry: Option<Entry<'_>>) -> u64 {
-    Work::new([entry, None]).map_or(0, Work::to_word)
 }
 
 impl Backend {
@@ -36,42 +29,48 @@ impl Backend {
         self.gpu(agent).map(|gpu| gpu.1).unwrap_or_default()
     }
 
-    /// Runs on the thread that rings the doorbell. Returns a word for [`ended`](Self::ended).
+    /// Returns a word for [`ended`](Self::ended).
     #[inline]
     pub fn enqueued(&self, data: &rocprofiler_callback_tracing_kernel_dispatch_data_t) -> u64 {
-        missed::dispatch_seen();
-        if !self.session.trace.kernels {
-            return 0;
-        }
-        let info = &data.dispatch_info;
+        let (session, info) = (self.session, &data.dispatch_info);
         let device = self.device(info.agent_id.handle);
         let first_use = |queue_id| {
             let queue = Queue { queue_id, device, operation: QueueOperation::CREATE, ..Queue::default() };
-            local::record(self.session, |_, _| queue);
+            local::record(session, |_, _| queue);
         };
         let axes = |size: rocprofiler_dim3_t| [size.x, size.y, size.z];
+        let (grid, block) = (axes(info.grid_size), axes(info.workgroup_size).map(|size| size as u16));
+        let written = queues::claim(|packet| {
+            packet.block == block && (packet.grid == grid || packet.grid_counts_blocks != 0)
+        });
         let dispatch = Dispatch {
-            dispatch_id: self.session.pool.offer(Kernel::KIND),
-            queue_index: u64::MAX,
+            queue_index: written.as_ref().map_or(u64::MAX, |written| written.index),
+            signal_handle: written.as_ref().map_or(0, |written| written.packet.signal_handle()),
             device,
             kernel_id: info.kernel_id as u32,
-            queue_id: QUEUE_CACHE.with(|cache| self.queues.number(cache, info.queue_id.handle, first_use))
+            queue_id: QUEUE_CACHE.with(|cache| self.queue_ids.number(cache, info.queue_id.handle, first_use))
                 as u32,
-            grid: axes(info.grid_size),
+            grid,
             shared_bytes: info.group_segment_size,
             scratch_bytes: info.private_segment_size,
-            block: axes(info.workgroup_size).map(|size| size as u16),
+            block,
             ..Dispatch::default()
         };
-        let entry = local::with(self.session, |local| {
-            local.fetch_work(Direction::default(), |origin| Kernel { outcome: UNFINISHED, origin, dispatch })
+        let blit =
+            self.blits.iter().find(|(_, blit)| blit.kernel_id == dispatch.kernel_id && session.trace.copies);
+        let span = blit.zip(written.as_ref()).and_then(|((_, blit), written)| written.packet.span(blit));
+        // Without a reservation the best guess is this thread, which has rung the doorbell.
+        let reservation = written.and_then(|written| written.reservation).unwrap_or_else(|| {
+            local::with(session, |local| {
+                local.fetch_work(Direction::default(), |origin| Kernel { origin, ..Kernel::default() })
+            })
         });
-        if entry.is_none() {
-            self.session.pool.count_dropped(Kernel::KIND);
-        }
-        word(entry)
+        let place = |address| hsa::place(&self.runtime, &self.hsa_agents, address);
+        hsa::dispatch::begin(session, Some(reservation), dispatch, span, place, &mut Vec::new())
+            .map_or(0, Work::to_word)
     }
 
+    /// The sdk gives 0 for work whose start we did not see, and no `Work` is 0.
     #[inline]
     pub fn ended(&self, word: u64, times: [u64; 2]) {
         if word != 0 {
@@ -109,13 +108,13 @@ impl Backend {
             _ => Direction::default(),
         };
         let (copy_id, bytes) = (self.session.pool.offer(Transfer::KIND), data.bytes);
-        let record =
-            |origin| Transfer { outcome: UNFINISHED, origin, copy_id, dispatch_id: 0, bytes, src, dst };
+        let outcome = Outcome { status: Status::UNFINISHED, ..Outcome::default() };
+        let record = |origin| Transfer { outcome, origin, copy_id, dispatch_id: 0, bytes, src, dst };
         let entry = local::with(self.session, |local| local.fetch_work(direction, record));
         if entry.is_none() {
             self.session.pool.count_dropped(Transfer::KIND);
         }
-        word(entry)
+        Work::new([entry, None]).map_or(0, Work::to_word)
     }
 
     pub fn allocation(&self, operation: u32, data: &rocprofiler_callback_tracing_memory_allocation_data_t) {
@@ -157,11 +156,16 @@ impl Backend {
         }
         (symbol.kernel_id, symbol.code_object_id) = (kernel_id, code_object_id);
         self.session.define(|_| symbol, name);
+        let known = Known::new(kernel_id as u32, kernel, name);
+        if known.blit.is_some() {
+            self.blits.push(known);
+        }
     }
 
     pub fn unloading(&self, code_object_id: u64) {
         let object = locked(&self.code_objects).remove(&code_object_id);
-        if let Some(object) = object {
+        // As it shuts down, the sdk reports an unload of everything.
+        if let Some(object) = object.filter(|_| !self.tool.sdk.is_ending()) {
             hsa::code_memory(self.session, MemoryOperation::FREE, self.device(object.agent), &object);
             self.session.define(|_| Unload { code_object_id, time: clock::now() }, b"");
         }

@@ -7,73 +7,32 @@ use hsa_sys::*;
 use super::super::Backend;
 use super::super::packet::Packet;
 use super::super::queue::{Queue, Source, Submitter};
-use super::{Api, backend};
+use super::{Api, WriteIndex, backend, hook_write_index};
 use crate::missed;
 
 const MAX_SKIPPED_PACKETS: u64 = 8;
 
-/// Tells the traced queue, if it is one, that this thread has taken `count` places from `first` on.
-///
-/// # Safety
-/// The program is using `handle`, and so does not destroy it.
-#[inline]
-unsafe fn reserve(backend: &Backend, handle: *const hsa_queue_t, first: u64, count: u64) {
-    // SAFETY: as the caller promises.
-    backend.record(|| match unsafe { backend.queues.find(handle) } {
-        Some(queue) => queue.reserve(backend, first, count),
-        None => missed::launch_seen(),
-    });
-}
+struct Watcher;
 
-macro_rules! hook_write_index {
-    ($api:ident, add: $($add:ident),*; cas: $($cas:ident),*; store: $($store:ident),*) => {
-        $({
-            unsafe extern "C" fn add(handle: *const hsa_queue_t, count: u64) -> u64 {
-                let backend = backend();
-                // SAFETY: forwarded.
-                unsafe {
-                    let first = original!(backend, core.$add(handle, count));
-                    reserve(backend, handle, first, count);
-                    first
-                }
-            }
-            $api.core.$add = Some(add);
-        })*
-        $({
-            unsafe extern "C" fn cas(handle: *const hsa_queue_t, expected: u64, new: u64) -> u64 {
-                let backend = backend();
-                // SAFETY: forwarded.
-                unsafe {
-                    let found = original!(backend, core.$cas(handle, expected, new));
-                    reserve(backend, handle, found, if found == expected { new.saturating_sub(found) } else { 0 });
-                    found
-                }
-            }
-            $api.core.$cas = Some(cas);
-        })*
-        $({
-            // Before the store, since the packets may be written already.
-            unsafe extern "C" fn store(handle: *const hsa_queue_t, new: u64) {
-                let backend = backend();
-                // SAFETY: forwarded.
-                unsafe {
-                    let old = original!(backend, core.hsa_queue_load_write_index_relaxed_fn(handle));
-                    reserve(backend, handle, old, new.saturating_sub(old));
-                    original!(backend, core.$store(handle, new))
-                }
-            }
-            $api.core.$store = Some(store);
-        })*
-    };
+impl WriteIndex for Watcher {
+    #[inline]
+    fn original() -> &'static CoreApiTable {
+        &backend().runtime.api.core
+    }
+
+    #[inline]
+    unsafe fn reserve(handle: *const hsa_queue_t, first: u64, count: u64) {
+        let backend = backend();
+        // SAFETY: as the caller promises.
+        backend.record(|| match unsafe { backend.queues.find(handle) } {
+            Some(queue) => queue.reservations.reserve(backend.session, first, count),
+            None => missed::launch_seen(),
+        });
+    }
 }
 
 pub fn hook(api: &mut Api) {
-    hook_write_index!(api,
-        add: hsa_queue_add_write_index_relaxed_fn, hsa_queue_add_write_index_scacquire_fn,
-            hsa_queue_add_write_index_screlease_fn, hsa_queue_add_write_index_scacq_screl_fn;
-        cas: hsa_queue_cas_write_index_relaxed_fn, hsa_queue_cas_write_index_scacquire_fn,
-            hsa_queue_cas_write_index_screlease_fn, hsa_queue_cas_write_index_scacq_screl_fn;
-        store: hsa_queue_store_write_index_relaxed_fn, hsa_queue_store_write_index_screlease_fn);
+    hook_write_index::<Watcher>(api);
 }
 
 /// Another tool has had the packets from `first` on, and passes on copies with its own among them. Which is
@@ -88,11 +47,11 @@ unsafe fn submit_shared(
     first: u64,
     packet: Packet,
 ) {
-    (queue.next_index()..first).for_each(|index| queue.skip(backend, index));
+    queue.reservations.skip_to(backend.session, first);
     let (ring, size) = (queue.ring.0 as *const Packet, queue.ring.1 as usize);
     // SAFETY: the place is in the ring. One that is not submitted yet is only compared, and does not match.
     let at = |index: u64| unsafe { Packet::copy(ring.add(index as usize & (size - 1))) };
-    let next = queue.next_index();
+    let next = queue.reservations.next_index();
     // The tool may have changed or dropped some other packets before a dispatch.
     let reach = if packet.dispatch().is_some() { MAX_SKIPPED_PACKETS } else { 1 };
     let candidates = (next..next + reach).map(|index| (index, at(index)));
@@ -100,7 +59,7 @@ unsafe fn submit_shared(
         .take_while(|(index, _)| *index == next || at(index - 1).dispatch().is_none())
         .find(|(_, original)| packet.stands_for(original));
     let source = original.map(|(index, original)| {
-        (next..index).for_each(|index| queue.skip(backend, index));
+        queue.reservations.skip_to(backend.session, index);
         Source { index, signal_handle: original.signal_handle() }
     });
     queue.submit(backend, submitter, source, packet);

@@ -22,12 +22,14 @@ mod launches;
 mod memory;
 mod queues;
 mod signals;
+mod write_index;
 
 use std::ffi::{c_char, c_void};
 
 use gprofcollect_format::options::BackendChoice;
 use hsa_sys::*;
 
+pub use self::write_index::{WriteIndex, hook_write_index};
 use super::runtime::Runtime;
 use super::tables::{Api, Tables};
 use super::{BACKEND, Backend, is_attached};
@@ -79,7 +81,7 @@ pub fn attach(session: &'static Session, tables: Result<Tables, String>) {
         if session.trace.driver {
             tables.install(&calls::wrappers(session, &tables.read()));
         }
-        hip::hook::install(session, backend.runtime.has_known_hip_hook());
+        hip::hook::install(session, backend.runtime.is_7_1_or_older());
         Ok(())
     });
     started.unwrap_or_else(|cause| missed::refuse(session, &cause));

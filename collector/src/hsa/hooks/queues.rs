@@ -67,7 +67,7 @@ unsafe fn create_traced(backend: &Backend, request: &Request) -> Option<*mut hsa
         // SAFETY: as the caller promises.
         return unsafe { wrap(backend, request) };
     }
-    let mut cooperative = locked(&backend.queues.cooperative);
+    let mut cooperative = locked(&backend.cooperative);
     if !cooperative.iter().any(|known| known.0 == agent) {
         // SAFETY: as the caller promises.
         cooperative.push((agent, unsafe { wrap(backend, request) }? as usize));
@@ -342,7 +342,7 @@ unsafe extern "C" fn destroy(handle: *mut hsa_queue_t) -> hsa_status_t {
     let backend = backend();
     // A forked child has copies of the locks, in any state.
     let ours = backend.session.is_current();
-    if ours && locked(&backend.queues.cooperative).iter().any(|known| known.1 == handle as usize) {
+    if ours && locked(&backend.cooperative).iter().any(|known| known.1 == handle as usize) {
         return HSA_STATUS_SUCCESS;
     }
     // First, since the next queue may get the same address.
