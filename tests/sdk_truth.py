@@ -19,7 +19,7 @@ def assert_recorded_by(backend: str, run: Run, *, warned: bool = False) -> None:
     assert {process.backend for process in run.dataset.rows("processes")} - {None} == {backend}, run.stderr
     assert_kernels_match_driver(run)
     # Only the HSA backend knows a packet's place, so this shows that the label is true.
-    assert run.dataset.count("kernels", f"(queue_index IS NULL) <> {backend == 'sdk'}") == 0
+    assert run.dataset.count("kernels", "queue_index IS NULL") == 0
     assert run.dataset.rows("losses") == []
     assert [row.severity for row in run.dataset.rows("diagnostics")] == ["warning"] * warned, run.stderr
 

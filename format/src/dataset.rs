@@ -39,9 +39,8 @@ impl Dataset {
 
     /// A dataset that should exist. The error is one line that names the cause and the fix.
     pub fn open(root: &Path) -> io::Result<Self> {
-        let problem = match fs::read_dir(root).map(|mut entries| entries.next()) {
-            // Its writer may have died before it wrote anything.
-            Ok(first) if first.is_none() || root.join(MARKER).exists() => return Ok(Self::at(root)),
+        let problem = match fs::read_dir(root) {
+            Ok(_) if root.join(MARKER).exists() => return Ok(Self::at(root)),
             Ok(_) => format!("it has no {MARKER}"),
             Err(error) => error.to_string(),
         };
@@ -139,13 +138,21 @@ impl Dataset {
         Ok(claimed)
     }
 
-    /// An empty file which says that a commit was stored, once its journal has gone.
-    pub(crate) fn commit_mark(&self, process_id: i64, commit: u64) -> PathBuf {
-        self.journal(process_id, commit).with_extension("stored")
+    /// Leaves an empty file, which says that the commits from `first` to `last` were stored, for when their
+    /// journal has gone.
+    pub(crate) fn mark_stored(&self, process_id: i64, [first, last]: [u64; 2]) -> io::Result<()> {
+        files::append(&self.journal(process_id, first).with_extension(format!("{last}.stored")), b"")
+            .map(drop)
     }
 
-    pub(crate) fn commit_marks(&self, process_id: i64) -> io::Result<Vec<PathBuf>> {
-        files::list(&self.root.join(JOURNALS), &format!("{process_id:012x}-"), ".stored")
+    /// Those files, each with its first and last commit.
+    pub(crate) fn stored_marks(&self, process_id: i64) -> io::Result<Vec<([u64; 2], PathBuf)>> {
+        let span = |path: &Path| {
+            let (first, last) = path.file_stem()?.to_str()?.split_once('-')?.1.split_once('.')?;
+            Some([first.parse().ok()?, last.parse().ok()?])
+        };
+        let paths = files::list(&self.root.join(JOURNALS), &format!("{process_id:012x}-"), ".stored")?;
+        Ok(paths.into_iter().filter_map(|path| Some((span(&path)?, path))).collect())
     }
 
     /// The file that a process's writer keeps touching.

@@ -2,7 +2,7 @@
 //! file would get our number, and then our bytes.
 #![allow(unsafe_code)]
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::FromRawFd;
 use std::os::unix::fs::MetadataExt;
@@ -19,6 +19,10 @@ fn was_closed(error: &io::Error) -> bool {
     error.raw_os_error() == Some(Errno::EBADF as i32)
 }
 
+fn identity(metadata: Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
 fn open_high(options: &OpenOptions, path: &Path) -> io::Result<File> {
     let low = options.open(path)?;
     let high = match fcntl(&low, FcntlArg::F_DUPFD_CLOEXEC(HIGH_NUMBER)) {
@@ -28,9 +32,9 @@ fn open_high(options: &OpenOptions, path: &Path) -> io::Result<File> {
         // The limit on descriptors is lower.
         Err(_) => return Ok(low),
     };
-    let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
-    let wanted = identity(path.metadata()?);
-    let is_ours = |file: &File| file.metadata().is_ok_and(|metadata| identity(metadata) == wanted);
+    // If the file has been renamed meanwhile, it is opened again.
+    let wanted = path.metadata().map(identity).ok();
+    let is_ours = |file: &File| file.metadata().is_ok_and(|metadata| Some(identity(metadata)) == wanted);
     if !is_ours(&low) {
         // That number is now free, or the program's.
         std::mem::forget(low);
@@ -57,7 +61,8 @@ pub fn with<T>(
 }
 
 /// Writes each byte once, whatever becomes of the descriptor meanwhile. `options` must append.
-pub fn append(options: &OpenOptions, path: &Path, mut bytes: &[u8]) -> io::Result<()> {
+/// Returns whether the file still had its name afterwards.
+pub fn append(options: &OpenOptions, path: &Path, mut bytes: &[u8]) -> io::Result<bool> {
     with(options, path, |mut file| {
         while !bytes.is_empty() {
             match file.write(bytes) {
@@ -67,6 +72,7 @@ pub fn append(options: &OpenOptions, path: &Path, mut bytes: &[u8]) -> io::Resul
                 Err(error) => return Err(error),
             }
         }
-        Ok(())
+        let written = identity(file.metadata()?);
+        Ok(path.metadata().is_ok_and(|named| identity(named) == written))
     })
 }

@@ -15,8 +15,8 @@ pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-/// Appends to a file, which is created if need be.
-pub fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// Appends to a file, which is created if need be. Returns false if someone renamed or removed it meanwhile.
+pub fn append(path: &Path, bytes: &[u8]) -> io::Result<bool> {
     descriptors::append(File::options().create(true).append(true), path, bytes).map_err(at(path))
 }
 
@@ -77,7 +77,7 @@ impl Draft {
     /// Adds to it.
     pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
         // Were it created again after someone removed it, a file without its start would be published.
-        descriptors::append(File::options().append(true), &self.work, bytes).map_err(at(&self.work))
+        descriptors::append(File::options().append(true), &self.work, bytes).map(drop).map_err(at(&self.work))
     }
 
     /// Gives it its name, replacing any file there, once it is on disk.

@@ -21,6 +21,8 @@ use crate::{FORMAT_VERSION, files};
 
 const MAGIC: u32 = u32::from_le_bytes(*b"GPCJ");
 
+const HEADER_BYTES: usize = 24;
+
 /// The rows of one commit. They are stored all or not at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Block {
@@ -31,8 +33,8 @@ pub struct Block {
 }
 
 impl Block {
-    /// Appends it to a journal.
-    pub fn append_to(&self, path: &Path) -> io::Result<()> {
+    /// Appends it to a journal. Returns false if someone took that away meanwhile.
+    pub fn append_to(&self, path: &Path) -> io::Result<bool> {
         let mut body = Vec::new();
         body.put_u64_le(self.commit);
         for (table, file) in &self.parts {
@@ -55,6 +57,12 @@ impl Block {
         Some((version, Self::parse_body(body)))
     }
 
+    fn is_cut_short(bytes: &[u8]) -> bool {
+        let Some((header, body)) = bytes.split_first_chunk::<HEADER_BYTES>() else { return true };
+        header.starts_with(&MAGIC.to_le_bytes())
+            && (&header[HEADER_BYTES - 8..]).get_u64_le() > body.len() as u64
+    }
+
     fn parse_body(mut body: Bytes) -> Option<Self> {
         let mut block = Self { commit: body.try_get_u64_le().ok()?, parts: Vec::new() };
         while !body.is_empty() {
@@ -71,6 +79,8 @@ pub struct Journal {
     pub blocks: Vec<Block>,
     /// Whether it also has bytes that are no block: the end of a write that was cut short, or damage.
     pub torn: bool,
+    /// Whether some of those are not just a last block that was cut short.
+    pub damaged: bool,
 }
 
 impl Journal {
@@ -82,6 +92,7 @@ impl Journal {
             let mut after = rest.clone();
             match Block::parse(&mut after) {
                 Some((FORMAT_VERSION, Some(block))) => {
+                    journal.damaged |= journal.torn;
                     journal.blocks.push(block);
                     rest = after;
                 }
@@ -90,6 +101,7 @@ impl Journal {
                     return Err(files::at(path)(io::Error::new(io::ErrorKind::Unsupported, cause)));
                 }
                 _ => {
+                    journal.damaged |= !journal.torn && !Block::is_cut_short(&rest);
                     journal.torn = true;
                     let next = rest[1..].windows(4).position(|bytes| bytes == MAGIC.to_le_bytes());
                     rest.advance(next.map_or(rest.len(), |skipped| skipped + 1));
@@ -118,7 +130,7 @@ mod tests {
         let block =
             |commit| Block { commit, parts: vec![("a".into(), "GPCJ rows".into()), ("b".into(), "".into())] };
         let blocks: Vec<_> = (0..3).map(block).collect();
-        blocks.iter().for_each(|block| block.append_to(path).unwrap());
+        blocks.iter().for_each(|block| assert!(block.append_to(path).unwrap()));
         (blocks, fs::read(path).unwrap())
     }
 
@@ -130,7 +142,7 @@ mod tests {
             fs::write(&file, &bytes[..len]).unwrap();
             let journal = Journal::read(file.path()).unwrap();
             assert_eq!(journal.blocks, blocks[..len / (bytes.len() / 3)]);
-            assert_eq!(journal.torn, len % (bytes.len() / 3) != 0);
+            assert_eq!((journal.torn, journal.damaged), (len % (bytes.len() / 3) != 0, false));
         }
     }
 
@@ -144,7 +156,7 @@ mod tests {
             fs::write(&file, damaged).unwrap();
             match Journal::read(file.path()) {
                 Ok(journal) => {
-                    assert!(journal.torn && journal.blocks == [blocks[0].clone(), blocks[2].clone()])
+                    assert!(journal.damaged && journal.blocks == [blocks[0].clone(), blocks[2].clone()])
                 }
                 Err(error) => assert!((4..8).contains(&offset) && error.to_string().contains("newer")),
             }

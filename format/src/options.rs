@@ -262,6 +262,8 @@ impl Options {
             };
             applied.map_err(|fix| format!("{source}{}: {fix}", value.display()))?;
         }
+        // One commit can hold a whole pool, and has to fit.
+        options.pool_size = options.pool_size.min(options.max_size.map_or(u64::MAX, |limit| limit / 4));
         let Self { trace, api_include, api_exclude, api_args, .. } = &mut options;
         let concerns_calls = *api_args || !api_include.is_empty() || !api_exclude.is_empty();
         if concerns_calls && !(trace.launches || trace.driver) {

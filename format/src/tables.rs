@@ -444,7 +444,8 @@ tables! {
     losses {
         /// The table that lacks rows. Where a vendor does not say what it lost, that is put down to `kernels`.
         table_name: Category,
-        /// `pool_full`; `pool_damaged`; `interrupted`, if the process ended while making the record;
+        /// `pool_full`; `pool_damaged`; `journal_damaged`;
+        /// `interrupted`, if the process ended while making the record;
         /// `unsubmitted`, if it ended with packets waiting for room in a queue; `unsupported`, if the backend
         /// could not follow the work; `vendor_dropped`, if the vendor's library had no buffer for it; `unreadable`,
         /// if such a buffer was cut off or held an unknown kind; `taken_over`, if another tool took the records;

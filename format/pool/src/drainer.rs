@@ -140,8 +140,13 @@ impl Drainer {
     }
 
     /// As [`drain`](Self::drain), and the entries in flight too. For a pool that has ended.
-    pub fn drain_unfinished(&mut self, handle: impl FnMut(Record<'_>)) {
-        self.protocol.drain(&mut self.taken, true, handle);
+    pub fn drain_unfinished(&mut self, handle: impl FnMut(Record<'_>)) -> f64 {
+        self.protocol.drain(&mut self.taken, true, handle) as f64 / self.protocol.slot_count() as f64
+    }
+
+    /// The size of the pool.
+    pub fn bytes(&self) -> u64 {
+        size_of_val(self.protocol.memory.words()) as u64
     }
 
     /// Frees what has been drained, and ends the flushes that were asked for before the last drain.

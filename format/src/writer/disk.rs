@@ -72,6 +72,10 @@ impl Disk {
         result
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.pending > 0
+    }
+
     /// Waits for all jobs.
     pub fn wait(&mut self) -> io::Result<()> {
         let mut first = Ok(());

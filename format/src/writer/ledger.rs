@@ -18,6 +18,7 @@ const IMPLAUSIBLE: u64 = 1 << 48;
 /// What a writer knows that is not in `losses` yet. It leaves them in the pool, in case it dies.
 pub const UNSTORED_LOSS: u64 = 1;
 pub const DAMAGE: u64 = 2;
+pub const JOURNAL_DAMAGE: u64 = 4;
 
 pub struct Ledger {
     /// What is in `losses` already.
@@ -38,7 +39,10 @@ impl Ledger {
                 add_loss(&mut self.reported, table, cause, row.lost.map(|lost| lost as u64));
             }
         }
-        join.damaged += u64::from(memo & !UNSTORED_LOSS != 0);
+        join.damaged += u64::from(memo & !(UNSTORED_LOSS | JOURNAL_DAMAGE) != 0);
+        if memo & JOURNAL_DAMAGE != 0 {
+            self.report(join, Kernel::TABLE, "journal_damaged", None);
+        }
         if memo & UNSTORED_LOSS != 0 {
             self.report(join, Kernel::TABLE, "write_failed", None);
         }

@@ -16,22 +16,27 @@ mod rows;
 mod status;
 mod store;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+
 use self::heartbeat::Heartbeat;
 pub use self::heartbeat::LIFETIME as HEARTBEAT_LIFETIME;
 use self::join::Join;
-use self::ledger::{DAMAGE, Ledger, UNSTORED_LOSS};
+use self::ledger::{DAMAGE, JOURNAL_DAMAGE, Ledger, UNSTORED_LOSS};
 pub use self::orphans::{finish_orphans, pool_path};
 pub use self::recovery::{Recovered, Recovery, State};
 pub use self::status::{Exit, Status};
 use self::store::Store;
 use crate::clock;
 use crate::dataset::Dataset;
+use crate::journal::Journal;
 use crate::pool::{AttachError, Drainer};
 use crate::process::Process;
 use crate::records::{Kernel, Record};
@@ -65,6 +70,9 @@ pub struct Writer {
     committed_at: Instant,
     sealed_at: Instant,
     seals: usize,
+    /// No less than the size of the process's files, and that of the journal that was sealed last.
+    sealed_bytes: u64,
+    last_segment_bytes: u64,
 }
 
 impl Writer {
@@ -95,10 +103,18 @@ impl Writer {
         let mut ledger = Ledger::new(&process);
         let mut store = Store::new(dataset.clone(), process.clone())?;
         let mut status = Status::new(dataset.clone(), process.clone());
-        let heartbeat = Heartbeat::start(dataset.heartbeat(process.process_id), pool)?;
+        let id = process.process_id;
+        // Listing a large dataset is slow, and a first writer has no need to.
+        if dataset.heartbeat(id).exists() || !status.is_gone() {
+            retention::tidy(&dataset, id, drainer.commit_number())?;
+        }
+        let heartbeat = Heartbeat::start(dataset.heartbeat(id), pool)?;
         if !status.is_gone() {
-            retention::tidy(&dataset, process.process_id, drainer.commit_number())?;
-            store.replay(&dataset.journals(process.process_id)?, &mut join.definitions)?;
+            let journals = dataset.journals(id)?;
+            if journals.iter().any(|path| Journal::read(path).is_ok_and(|journal| journal.damaged)) {
+                drainer.set_memo(drainer.memo() | JOURNAL_DAMAGE);
+            }
+            store.replay(&journals, &mut join.definitions)?;
             ledger.restore(&dataset, drainer.memo(), &mut join)?;
             join.report.attached = status.restore()?;
         } else if drainer.commit_number() > 0 {
@@ -119,6 +135,8 @@ impl Writer {
             committed_at: now,
             sealed_at: now,
             seals: 0,
+            sealed_bytes: u64::MAX,
+            last_segment_bytes: 0,
         })
     }
 
@@ -177,12 +195,14 @@ impl Writer {
             let written = self.status.set_backend(backend, libraries);
             self.note(written);
         }
+        let hidden = self.make_room();
         let rows = self.join.take();
         let block = (!rows.is_empty()).then(|| self.store.journal(self.drainer.commit_number(), &rows));
         let is_damaged = self.drainer.books().corrupt + self.join.damaged > 0;
         let is_unstored = matches!(block, Some(Err(_)));
         self.drainer.set_memo((u64::from(is_damaged) * DAMAGE) | (u64::from(is_unstored) * UNSTORED_LOSS));
         self.drainer.commit();
+        hidden.into_iter().for_each(|path| drop(fs::remove_file(path)));
         (self.held, self.committed_at) = (0.0, Instant::now());
         let result = match block {
             None => Ok(()),
@@ -199,6 +219,25 @@ impl Writer {
         self.note(result);
     }
 
+    /// Under `--max-size`, hides old files if the next commit might not fit. They go once it has counted them.
+    fn make_room(&mut self) -> Vec<PathBuf> {
+        let mut hidden = Vec::new();
+        let Some(limit) = self.join.report.process.max_bytes else { return hidden };
+        // Rows are no larger than their records. They are in the journal and in a draft.
+        let coming = (self.held * self.drainer.bytes() as f64) as u64 + retention::COMMIT_OVERHEAD;
+        let room = limit.saturating_sub(2 * (self.store.open_bytes() as u64 + coming));
+        // Until a segment is published, its journal is there too.
+        let pending = if self.store.is_busy() { self.last_segment_bytes } else { 0 };
+        if self.sealed_bytes.saturating_add(pending) > room {
+            let (published, commit) = (self.store.wait(), self.drainer.commit_number());
+            let goal = room.saturating_sub(limit / retention::SEGMENTS);
+            let kept = retention::trim(&self.dataset, &mut self.join, goal, commit, &mut hidden);
+            let trimmed = kept.map(|kept| self.sealed_bytes = kept);
+            self.note(published.and(trimmed));
+        }
+        hidden
+    }
+
     fn notice_removal(&mut self) {
         if self.status.is_gone() {
             self.ledger.report(&mut self.join, Kernel::TABLE, "files_removed", None);
@@ -206,15 +245,10 @@ impl Writer {
     }
 
     fn seal(&mut self) {
-        let mut hidden = Vec::new();
-        if let Some(limit) = self.join.report.process.max_bytes {
-            let (published, commit) = (self.store.wait(), self.drainer.commit_number());
-            let trimmed = retention::trim(&self.dataset, &mut self.join, limit, commit, &mut hidden);
-            self.note(published.and(trimmed));
-        }
         self.join.read_clocks();
         self.commit();
-        hidden.into_iter().for_each(|path| drop(fs::remove_file(path)));
+        self.last_segment_bytes = self.store.open_bytes() as u64;
+        self.sealed_bytes = self.sealed_bytes.saturating_add(self.last_segment_bytes);
         let sealed = self.store.seal(&self.join.definitions);
         self.note(sealed);
         (self.sealed_at, self.seals) = (Instant::now(), self.seals + 1);
@@ -260,7 +294,7 @@ impl Writer {
     /// Ends the dataset of a process that has ended: what is in flight becomes `unfinished` rows.
     pub fn finish(mut self) -> (Report, Status) {
         self.status.end(clock::now(), Exit::from_note(self.drainer.note()));
-        self.drainer.drain_unfinished(|entry| self.join.add(entry));
+        self.held += self.drainer.drain_unfinished(|entry| self.join.add(entry));
         self.commit();
         self.ledger.close(&self.drainer.books(), &mut self.join);
         self.notice_removal();
@@ -274,15 +308,22 @@ impl Writer {
         if let Err(error) = self.drainer.close() {
             report.failure.get_or_insert_with(|| format!("cannot remove the pool: {error}"));
         }
-        let marks = self.dataset.commit_marks(report.process.process_id).unwrap_or_default();
-        marks.into_iter().for_each(|mark| drop(fs::remove_file(mark)));
+        let marks = self.dataset.stored_marks(report.process.process_id).unwrap_or_default();
+        marks.into_iter().for_each(|mark| drop(fs::remove_file(mark.1)));
         self.heartbeat.stop();
         (report, self.status)
     }
 
     /// Makes what has been recorded readable, and leaves the pool to the next writer.
     pub fn leave(mut self) -> (Report, Status) {
-        self.drainer.drain(|entry| self.join.add(entry));
+        // With its file gone, no other writer can take the pool.
+        if !self.drainer.path().exists() {
+            if kill(Pid::from_raw(self.join.report.process.pid as i32), None) != Err(Errno::ESRCH) {
+                self.ledger.report(&mut self.join, Kernel::TABLE, "files_removed", None);
+            }
+            return self.finish();
+        }
+        self.held += self.drainer.drain(|entry| self.join.add(entry));
         self.seal_and_wait();
         let pool = self.drainer.path().to_owned();
         if self.drainer.detach()

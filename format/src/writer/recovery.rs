@@ -1,6 +1,7 @@
 //! Finishes the files of processes whose writers died: from the pool where that is to be had, and else from the
 //! journals alone. Each step can be repeated, so a recovery that is killed only has to be run again.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
@@ -90,6 +91,9 @@ impl<'a> Recovery<'a> {
         {
             match Drainer::orphan_label(&pool).map(|label| Process::from_label(&label)) {
                 Ok(Ok(process)) if process.process_id != process_id => {}
+                Ok(Ok(process)) if self.is_a_copy(&process) => {
+                    obstacle = Some(format!("which is left for {}", process.output.display()))
+                }
                 Ok(Ok(process)) if is_of_this_boot(&process) => return State::DeadWithPool(pool),
                 Ok(Ok(_)) => obstacle = Some("its pool is from before a reboot".into()),
                 Ok(Err(_)) => obstacle = Some(AttachError::NotAPool.to_string()),
@@ -105,6 +109,15 @@ impl<'a> Recovery<'a> {
             (None, Some(left)) => State::Undecided(left),
             _ => State::Dead(obstacle),
         }
+    }
+
+    /// Whether the process's own dataset is another, and is still in its place.
+    fn is_a_copy(&self, process: &Process) -> bool {
+        let own = Dataset::at(process.output.as_ref());
+        let identity = |dataset: &Dataset| {
+            dataset.root().metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok()
+        };
+        own.knows(process.process_id) && identity(&own) != identity(self.dataset)
     }
 
     /// The process's pid and host, for messages.
@@ -141,14 +154,14 @@ impl<'a> Recovery<'a> {
             let journal = Journal::read(path)?;
             (blocks, torn) = (blocks + journal.blocks.len(), torn || journal.torn);
             last = last.max(journal.blocks.last().map(|block| block.commit));
+            if let Some((first, last)) = journal.blocks.first().zip(journal.blocks.last()) {
+                // Its pool may yet be found, with the entries of the last commit not freed.
+                dataset.mark_stored(process_id, [first.commit, last.commit])?;
+            }
             let first = journal.blocks.first().and_then(|block| decode(block.parts.first()?.1.clone()).ok());
             rank = rank
                 .or(first
                     .and_then(|batches| cell(batches.iter().find(|batch| batch.num_rows() > 0)?, "rank", 0)));
-        }
-        if let Some(last) = last {
-            // Its pool may yet be found, with the entries of that commit not freed.
-            files::append(&dataset.commit_mark(process_id, last), b"")?;
         }
         retention::tidy(dataset, process_id, last.map_or(0, |last| last.saturating_add(1)))?;
         let mut store = Store::new(dataset.clone(), Process { process_id, rank, ..Process::default() })?;

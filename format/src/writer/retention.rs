@@ -16,9 +16,10 @@ use crate::tables::{
     TABLES, allocations, api_calls, clocks, copies, kernels, losses, overheads, queues, ranges,
 };
 
-/// The limit is this many segments, of which so many are kept free for what is being written.
+/// The limit is this many segments.
 pub const SEGMENTS: u64 = 16;
-const OPEN_SEGMENTS: u64 = 4;
+/// What a commit may take besides its rows: each table's part has a footer.
+pub const COMMIT_OVERHEAD: u64 = 64 << 10;
 const HIDDEN: &str = ".gone";
 const CAUSE: &str = "max_size";
 
@@ -39,15 +40,15 @@ fn read(path: &Path) -> io::Result<Vec<arrow_array::RecordBatch>> {
     fs::read(path).and_then(|file| decode(file.into())).map_err(files::at(path))
 }
 
-/// Hides the oldest segments until the rest leave room for more, and gives `join` their losses. Each file that it
-/// adds to `hidden` is to be removed after commit number `commit`.
+/// Hides the oldest segments until the rest take at most `goal` bytes, and gives `join` their losses. Each file that
+/// it adds to `hidden` is to be removed after commit number `commit`. Returns the size of the rest.
 pub fn trim(
     dataset: &Dataset,
     join: &mut Join,
-    limit: u64,
+    goal: u64,
     commit: u64,
     hidden: &mut Vec<PathBuf>,
-) -> io::Result<()> {
+) -> io::Result<u64> {
     let process = join.report.process.clone();
     let steady = |time: Option<i64>| time.map_or(0, |time| time.wrapping_sub(process.epoch_offset) as u64);
     let (mut segments, mut total) = (BTreeMap::<u64, Vec<_>>::new(), 0);
@@ -61,7 +62,7 @@ pub fn trim(
         }
     }
     for segment in segments.into_values() {
-        if total <= limit / SEGMENTS * (SEGMENTS - OPEN_SEGMENTS) {
+        if total <= goal {
             break;
         }
         let readings =
@@ -91,7 +92,7 @@ pub fn trim(
             }
         }
     }
-    Ok(())
+    Ok(total)
 }
 
 /// Clears up after a writer that died: its drafts go, and so do its hidden files if they were counted.

@@ -68,16 +68,18 @@ pub struct Store {
     process: Process,
     segment: Option<Segment>,
     disk: Disk,
+    /// Whether the last block may also be in a journal that a recovery has taken.
+    was_taken_for_dead: bool,
 }
 
 impl Store {
     pub fn new(dataset: Dataset, process: Process) -> io::Result<Self> {
-        Ok(Self { dataset, process, segment: None, disk: Disk::start()? })
+        Ok(Self { dataset, process, segment: None, disk: Disk::start()?, was_taken_for_dead: false })
     }
 
     /// Whether a writer journalled this commit, and may have died before it freed the entries.
     pub fn has_commit(dataset: &Dataset, process_id: i64, commit: u64) -> io::Result<bool> {
-        if dataset.commit_mark(process_id, commit).exists() {
+        if dataset.stored_marks(process_id)?.iter().any(|([_, last], _)| *last == commit) {
             return Ok(true);
         }
         let Some(last) = dataset.journals(process_id)?.pop() else { return Ok(false) };
@@ -106,12 +108,31 @@ impl Store {
 
     /// Makes files of journals whose segments were never sealed. No segment may be open.
     pub fn seal_journals(&mut self, journals: &[PathBuf], definitions: &Definitions) -> io::Result<()> {
-        journals.iter().try_for_each(|path| self.seal_journal(path, definitions)).and(self.disk.wait())
+        let mut stored: Vec<_> =
+            self.dataset.stored_marks(self.process.process_id)?.into_iter().map(|mark| mark.0).collect();
+        journals
+            .iter()
+            .try_for_each(|path| self.seal_journal(path, &mut stored, definitions))
+            .and(self.disk.wait())
     }
 
-    fn seal_journal(&mut self, path: &Path, definitions: &Definitions) -> io::Result<()> {
+    /// `stored` has the first and last commits of other journals.
+    fn seal_journal(
+        &mut self,
+        path: &Path,
+        stored: &mut Vec<[u64; 2]>,
+        definitions: &Definitions,
+    ) -> io::Result<()> {
         // A torn end costs nothing here: its entries were never freed, and are drained again.
-        let blocks = Journal::read(path)?.blocks;
+        let mut blocks = Journal::read(path)?.blocks;
+        // A block that was written as a recovery took its journal away also starts the next one.
+        if blocks
+            .first()
+            .is_some_and(|block| stored.iter().any(|&[first, last]| first < last && last == block.commit))
+        {
+            blocks.remove(0);
+        }
+        stored.extend(blocks.first().zip(blocks.last()).map(|(first, last)| [first.commit, last.commit]));
         let Some(first) = blocks.first().map(|block| block.commit) else {
             return fs::remove_file(path).map_err(files::at(path));
         };
@@ -140,19 +161,26 @@ impl Store {
             block.parts.push((table.name.into(), file.clone()));
         }
         let journal = self.begin(commit).journal.clone();
-        block.append_to(&journal).inspect_err(|_| {
+        let append = || -> io::Result<bool> {
+            Ok(block.append_to(&journal)? || block.append_to(&journal).map(|_| false)?)
+        };
+        let kept_its_name = append().inspect_err(|_| {
             // A segment is named by its first whole block.
             if self.segment.take_if(|segment| segment.first == commit).is_some() {
                 fs::remove_file(&journal).ok();
             }
         })?;
         self.disk.sync(&journal);
+        self.was_taken_for_dead = !kept_its_name;
         Ok(block)
     }
 
     /// Adds a block that has been journalled to its tables' files.
     pub fn file(&mut self, block: &Block) -> io::Result<()> {
-        let filed = block.parts.iter().try_for_each(|(name, encoded)| self.add(block.commit, name, encoded));
+        let filed = match std::mem::take(&mut self.was_taken_for_dead) {
+            true => Err(io::Error::other("the journal was moved or removed while it was being written")),
+            false => block.parts.iter().try_for_each(|(name, encoded)| self.add(block.commit, name, encoded)),
+        };
         // The journal is now the only whole copy, so it must stay: later rows start a new segment.
         filed.inspect_err(|_| self.segment = None)
     }
@@ -209,6 +237,11 @@ impl Store {
         }
         self.disk.publish(drafts, segment.journal);
         Ok(())
+    }
+
+    /// Whether something is going on in the background.
+    pub fn is_busy(&self) -> bool {
+        self.disk.is_busy()
     }
 
     /// The first failure of what has ended in the background.
