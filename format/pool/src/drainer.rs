@@ -110,7 +110,8 @@ impl Drainer {
         if protocol.memory.words().len() < layout.label {
             return Err(AttachError::NotAPool);
         }
-        let stored = was_stored(&label, protocol.control(Control::Commits).load(Acquire))?;
+        // If the number is lost, the question is put with one that no commit has.
+        let stored = was_stored(&label, protocol.commit_number().unwrap_or(u64::MAX))?;
         let taken = protocol.resume(stored);
         Ok(Self { protocol, taken, label, path: path.to_owned() })
     }
@@ -154,9 +155,10 @@ impl Drainer {
         self.protocol.commit(&mut self.taken);
     }
 
-    /// The number of the next commit, counted from 0 over all drainers.
+    /// The number of the next commit, counted from 0 over all drainers. It never falls: if it was overwritten
+    /// between two drainers it leaps ahead, which counts as [`corrupt`](Books::corrupt).
     pub fn commit_number(&self) -> u64 {
-        self.protocol.control(Control::Commits).load(Relaxed)
+        self.taken.commit
     }
 
     /// Whether a producer is waiting for the next commit.

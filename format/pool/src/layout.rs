@@ -22,7 +22,7 @@ use std::sync::atomic::Ordering;
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"gprofpl\0");
 /// The layout is private to a release: any change to it, or to the records in it, raises this.
-pub const VERSION: u64 = 2;
+pub const VERSION: u64 = 3;
 
 /// The operations of an atomic 64-bit word, so that the model checker can supply its own.
 pub trait Word {
@@ -96,7 +96,7 @@ pub enum Control {
     FlushServed,
     /// Drainer: counts its passes.
     Heartbeat,
-    /// Drainer: counts its commits.
+    /// Drainer: the number of its next commit, as [`Checked`].
     Commits,
     /// Drainer: free for its own use, and for its successor's.
     Memo,
@@ -106,6 +106,22 @@ pub enum Control {
     Note,
 }
 const CONTROL_LINES: usize = Control::Note as usize + 1;
+
+/// A number of 44 bits, and 20 more that tell it from a stray write.
+pub struct Checked(pub u64);
+
+impl Checked {
+    const MASK: u64 = (1 << 44) - 1;
+
+    pub fn new(number: u64) -> Self {
+        let number = number & Self::MASK;
+        Self(number | (number ^ MAGIC).wrapping_mul(0x9e37_79b9_7f4a_7c15) & !Self::MASK)
+    }
+
+    pub fn get(self) -> Option<u64> {
+        (Self::new(self.0).0 == self.0).then_some(self.0 & Self::MASK)
+    }
+}
 
 /// The counts kept for each kind of entry.
 #[derive(Clone, Copy)]

@@ -3,8 +3,9 @@
 //! Each release store and the acquire load that pairs with it carry the same label.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::time::UNIX_EPOCH;
 
-use crate::layout::{Control, Count, Kind, Layout, Memory, Phase, Region, State, Word};
+use crate::layout::{Checked, Control, Count, Kind, Layout, Memory, Phase, Region, State, Word};
 
 /// An entry, copied out of the pool.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +57,8 @@ impl Claim {
 pub struct Taken {
     masks: Vec<u64>,
     counts: [u64; Kind::COUNT],
+    /// The number of the next commit, out of reach of stray writes.
+    pub commit: u64,
     /// The flush that the next commit serves.
     pub flush: u64,
     pub corrupt: u64,
@@ -98,6 +101,7 @@ impl<M: Memory> Protocol<M> {
     pub fn format(memory: M, layout: Layout) -> Self {
         let pool = Self { memory, layout };
         (0..layout.chunks).for_each(|chunk| pool.mask(chunk).store(Self::ALL_FREE, Relaxed));
+        pool.control(Control::Commits).store(Checked::new(0).0, Relaxed);
         pool
     }
 
@@ -292,9 +296,13 @@ impl<M: Memory> Protocol<M> {
     #[inline]
     fn walk(&self, head: usize, state: State, mut visit: impl FnMut(usize, State)) -> Option<()> {
         visit(head, state);
-        let mut link = state;
-        for _ in 1..state.len().div_ceil(Self::SLOT_BYTES) {
-            let slot = Some(link.next()).filter(|&slot| slot < self.slot_count())?;
+        let (mut link, mut seen) = (state, head);
+        for step in 1..state.len().div_ceil(Self::SLOT_BYTES) {
+            let slot = Some(link.next()).filter(|&slot| slot < self.slot_count() && slot != seen)?;
+            // Brent's search for a loop, which would make 16 MiB of text out of one slot.
+            if step.is_power_of_two() {
+                seen = slot;
+            }
             link = Some(self.state(slot)).filter(|tail| tail.phase() == Phase::Tail && !tail.is_taken())?;
             visit(slot, link);
         }
@@ -333,16 +341,25 @@ impl<M: Memory> Protocol<M> {
 
 /// The drainer's moves.
 impl<M: Memory> Protocol<M> {
+    /// The number of the next commit, unless it has been overwritten.
+    pub fn commit_number(&self) -> Option<u64> {
+        Checked(self.control(Control::Commits).load(Acquire)).get()
+    }
+
     /// Picks up after an earlier drainer. What it took is freed if it was `kept`, else drained again.
     pub fn resume(&self, kept: bool) -> Taken {
+        let commit = self.commit_number();
         let mut taken = Taken {
             masks: vec![0; self.layout.chunks],
             counts: [0; Kind::COUNT],
+            // Commits are stored by number, so none may come twice. No count has reached the time in milliseconds.
+            commit: commit.unwrap_or_else(|| UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64),
             flush: self.control(Control::FlushServed).load(Relaxed),
-            corrupt: 0,
+            corrupt: commit.is_none().into(),
             heads: Vec::new(),
             buffer: Vec::new(),
         };
+        self.control(Control::Commits).store(Checked::new(taken.commit).0, Release);
         let counted = if kept { Count::Drained } else { Count::Delivered };
         for kind in 0..M::KINDS {
             taken.counts[kind] = self.count(kind, counted).load(Relaxed);
@@ -430,7 +447,8 @@ impl<M: Memory> Protocol<M> {
             self.count(kind, Count::Delivered).store(taken.counts[kind], Relaxed);
         }
         self.announce_room();
-        self.control(Control::Commits).fetch_add(1, Release);
+        taken.commit += 1;
+        self.control(Control::Commits).store(Checked::new(taken.commit).0, Release);
         self.control(Control::FlushServed).store(taken.flush, Release); // FLUSH_SERVED
     }
 }
