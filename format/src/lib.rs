@@ -16,6 +16,7 @@ pub mod options;
 mod pages;
 pub mod process;
 pub mod records;
+mod renew;
 pub mod schema;
 pub mod summary;
 pub mod tables;
