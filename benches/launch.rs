@@ -1,89 +1,79 @@
 //! What tracing adds to a launch, on each real runtime of the rig over the emulated driver.
 
-use std::fs;
-use std::path::Path;
-use std::process::Command;
+use gprofcollect_format::tables::{api_calls, kernels};
 
-use gprofcollect_format::dataset::Dataset;
-use gprofcollect_format::tables::kernels;
+use crate::trial::{HIP, Mode, Platform, Trial};
+use crate::{interleaved, kernel_bytes, median, verdict};
 
-use crate::{GPROFCOLLECT, interleaved, kernel_bytes, median, verdict};
-
-const LAUNCHES: usize = 500_000;
+const LAUNCHES: u64 = 500_000;
+const WARM_UP: u64 = 1000;
 const ROUNDS: usize = 21;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Mode {
-    Untraced,
-    Run,
-    Preload,
-}
 
 struct Sample {
     cpu: f64,
     wall: f64,
     bytes: f64,
+    calls: u64,
+    backend: String,
 }
 
-fn sample(rig: &Path, workload: &Path, mode: Mode) -> Sample {
-    let dataset = tempfile::tempdir().unwrap();
-    let mut preload = rig.join("libsoftkfd.so").display().to_string();
-    let mut command = Command::new(if mode == Mode::Run { GPROFCOLLECT.as_ref() } else { workload });
-    match mode {
-        Mode::Untraced => {}
-        Mode::Run => drop(command.args(["run", "--"]).arg(workload)),
-        Mode::Preload => {
-            let library = Command::new(GPROFCOLLECT).arg("lib").output().unwrap().stdout;
-            preload = format!("{preload}:{}", String::from_utf8(library).unwrap().trim());
-        }
-    }
-    command
-        .args(["bench", &LAUNCHES.to_string()])
-        .env("LD_PRELOAD", preload)
-        .env("GPROFCOLLECT_OUTPUT", dataset.path());
-    let output = command.output().unwrap();
+fn sample(stack: &Platform, mode: Mode, variables: &[(&str, &str)]) -> Sample {
+    let trial = Trial::new(mode);
+    let mut command = trial.command(stack, "workload");
+    let output = command.args(["bench", &LAUNCHES.to_string()]).envs(variables.to_vec()).output().unwrap();
     assert!(output.status.success(), "{output:?}");
+    trial.assert_has(kernels::TABLE, LAUNCHES + WARM_UP);
 
     let text = String::from_utf8(output.stdout).unwrap();
     let field =
         |name| text.split_whitespace().find_map(|word| word.strip_prefix(name)?.parse().ok()).unwrap();
-    let mut bytes = 0.0;
-    if mode != Mode::Untraced {
-        // A run that dropped records would be cheap for the wrong reason.
-        let rows: usize = Dataset::at(dataset.path())
-            .read(kernels::TABLE, None)
-            .unwrap()
-            .iter()
-            .map(|batch| batch.num_rows())
-            .sum();
-        assert!(rows >= LAUNCHES + 1000, "{}", String::from_utf8_lossy(&output.stderr));
-        bytes = kernel_bytes(dataset.path()) / rows as f64;
+    let bytes =
+        (mode != Mode::Untraced).then(|| kernel_bytes(trial.dataset()) / trial.rows(kernels::TABLE) as f64);
+    Sample {
+        cpu: field("thread_cpu="),
+        wall: field("wall_with_sync="),
+        bytes: bytes.unwrap_or_default(),
+        calls: trial.rows(api_calls::TABLE),
+        backend: trial.backend(),
     }
-    Sample { cpu: field("thread_cpu="), wall: field("wall_with_sync="), bytes }
+}
+
+/// Round by round, since the machine's speed drifts by more than is being measured.
+fn added_cpu(samples: &[Sample], base: &[Sample]) -> f64 {
+    median(samples.iter().zip(base).map(|(sample, base)| sample.cpu - base.cpu))
+}
+
+/// What `--trace launches` adds to the default.
+pub fn calls() {
+    let stack = Platform::Amd(HIP.into());
+    if !stack.is_built("calls") {
+        return;
+    }
+    let traced = |trace| {
+        sample(&stack, Mode::Run, &[("GPROFCOLLECT_TRACE", trace), ("GPROFCOLLECT_ON_FULL", "block")])
+    };
+    let [default, launches] = interleaved(ROUNDS, [&mut || traced(""), &mut || traced("+launches")]);
+    assert!(launches.iter().all(|sample| sample.calls >= LAUNCHES + WARM_UP), "a launch has no call");
+    let (added, base) = (added_cpu(&launches, &default), median(default.iter().map(|sample| sample.cpu)));
+    println!(
+        "calls ({}): --trace launches adds {added:.0} ns a call, {:.2} times the default's {base:.0} ns; target 250 ns: {}",
+        stack.label(&launches[0].backend),
+        added / base,
+        verdict(added <= 250.0)
+    );
 }
 
 pub fn run() {
-    let rig = crate::rig();
-    let stacks = fs::read_dir(rig.join("stacks")).expect("the launch benchmark needs scripts/setup");
-    for stack in stacks.map(Result::unwrap) {
-        let workload = stack.path().join("bin/workload");
-        let contender = |mode| {
-            let (rig, workload) = (&rig, &workload);
-            move || sample(rig, workload, mode)
-        };
+    for stack in &Platform::stacks() {
+        let contender = |mode| move || sample(stack, mode, &[]);
         let [mut untraced, mut run, mut preload] = [Mode::Untraced, Mode::Run, Mode::Preload].map(contender);
         let [untraced, run, preload] = interleaved(ROUNDS, [&mut untraced, &mut run, &mut preload]);
         let middle = |samples: &[Sample], of: fn(&Sample) -> f64| median(samples.iter().map(of));
         let (base, base_wall) =
             (middle(&untraced, |sample| sample.cpu), middle(&untraced, |sample| sample.wall));
-        println!(
-            "launch (HSA backend, emulated GPU, stack {}): untraced {base:.0} ns of CPU",
-            stack.file_name().display()
-        );
+        println!("launch ({}): untraced {base:.0} ns of CPU", stack.label(&run[0].backend));
         for (name, samples) in [("run", run), ("preload", preload)] {
-            // Round by round, since the machine's speed drifts by more than is being measured.
-            let added =
-                median(samples.iter().zip(&untraced).map(|(traced, untraced)| traced.cpu - untraced.cpu));
+            let added = added_cpu(&samples, &untraced);
             let bytes = middle(&samples, |sample| sample.bytes);
             println!(
                 "  {name}: adds {added:.0} ns, {:.2} times the untraced launch; target 400 ns: {}",

@@ -1,8 +1,15 @@
-//! `cargo bench [-- pool|writer|launch|intake]`. The method is in `docs/performance.md`.
+//! `cargo bench [-- NAME...]`. The names and the method are in `docs/performance.md`.
 
+mod child;
+mod exit;
+mod idle;
 mod intake;
+mod job;
 mod launch;
+mod memory;
 mod pool;
+mod sdk;
+mod trial;
 mod writer;
 
 use std::fs;
@@ -42,14 +49,27 @@ fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
 }
 
+const BENCHMARKS: [(&str, fn()); 10] = [
+    ("pool", pool::run),
+    ("writer", writer::run),
+    ("launch", launch::run),
+    ("calls", launch::calls),
+    ("intake", intake::run),
+    ("sdk", sdk::run),
+    ("memory", memory::run),
+    ("exit", exit::run),
+    ("child", child::run),
+    ("idle", idle::run),
+];
+
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, run) in [
-        ("pool", pool::run as fn()),
-        ("writer", writer::run),
-        ("launch", launch::run),
-        ("intake", intake::run),
-    ] {
+    let names = BENCHMARKS.map(|(name, _)| name);
+    if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {
+        eprintln!("there is no benchmark {unknown}; choose from {}", names.join(", "));
+        std::process::exit(2);
+    }
+    for (name, run) in BENCHMARKS {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
             run();
         }

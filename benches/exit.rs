@@ -1,0 +1,34 @@
+//! How long the end of a program is held up, after a short run and after a long one.
+
+use crate::job::{Ended, Job};
+use crate::trial::{Mode, Platform};
+use crate::{interleaved, median, verdict};
+
+/// Kernels and rounds. The long run goes round the pool many times, and ends with the writer still busy.
+const RUNS: [(u64, usize); 2] = [(100, 7), (1_000_000, 3)];
+
+fn sample(platform: &Platform, mode: Mode, kernels: u64) -> Ended {
+    let mut job = Job::start(platform, mode, &[]);
+    job.launch_up_to(kernels);
+    job.end()
+}
+
+pub fn run() {
+    for platform in &Platform::vendors("exit").collect::<Vec<_>>() {
+        for (kernels, rounds) in RUNS {
+            let [mut untraced, mut run, mut preload] = [Mode::Untraced, Mode::Run, Mode::Preload]
+                .map(|mode| move || sample(platform, mode, kernels));
+            let [untraced, run, preload] = interleaved(rounds, [&mut untraced, &mut run, &mut preload]);
+            println!(
+                "exit ({}): after {kernels} kernels, untraced {:.0} ms",
+                platform.label(&run[0].backend),
+                median(untraced.iter().map(|ended| ended.exit)) * 1e3
+            );
+            for (name, samples) in [("run", run), ("preload", preload)] {
+                let added =
+                    median(samples.iter().zip(&untraced).map(|(traced, base)| traced.exit - base.exit)) * 1e3;
+                println!("  {name}: adds {added:.0} ms; target 250 ms: {}", verdict(added <= 250.0));
+            }
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The CPU time that tracing takes while a program that has used the GPU does nothing.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use crate::job::Job;
+use crate::trial::{Mode, Platform};
+use crate::verdict;
+
+/// Lets the last records be committed, and the pollers slow down.
+const SETTLING: Duration = Duration::from_secs(2);
+const WINDOW: Duration = Duration::from_secs(5);
+
+pub fn run() {
+    let nvidia = Some(Platform::Nvidia).filter(|platform| platform.is_built("idle"));
+    for platform in Platform::stacks().into_iter().chain(nvidia) {
+        // Side by side, so that all meet the same machine.
+        let mut jobs =
+            [Mode::Untraced, Mode::Run, Mode::Preload].map(|mode| Job::start(&platform, mode, &[]));
+        jobs.iter_mut().for_each(|job| job.launch_up_to(1000));
+        sleep(SETTLING);
+        let (before, began) = (jobs.each_ref().map(Job::cpu_seconds), Instant::now());
+        sleep(WINDOW);
+        let [untraced, run, preload] = [0, 1, 2]
+            .map(|job| (jobs[job].cpu_seconds() - before[job]) / began.elapsed().as_secs_f64() * 100.0);
+        let [_, ended, _] = jobs.map(Job::end);
+        println!("idle ({}): untraced {untraced:.2}% of a core", platform.label(&ended.backend));
+        for (name, added) in [("run", run - untraced), ("preload", preload - untraced)] {
+            println!("  {name}: adds {added:.2}%; target 0.5%: {}", verdict(added < 0.5));
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! One run of a program of the rig, traced or not.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use gprofcollect_format::dataset::Dataset;
+use gprofcollect_format::files;
+use gprofcollect_format::schema::{Row, Table};
+use gprofcollect_format::tables::{losses, processes};
+use parquet::file::metadata::ParquetMetaDataReader;
+use tempfile::TempDir;
+
+use crate::{GPROFCOLLECT, rig};
+
+/// The newest HIP that a package has.
+pub const HIP: &str = "6.3.3";
+
+static LIBRARY: LazyLock<String> = LazyLock::new(|| {
+    String::from_utf8(Command::new(GPROFCOLLECT).arg("lib").output().unwrap().stdout).unwrap().trim().into()
+});
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Untraced,
+    Run,
+    Preload,
+}
+
+/// What a program runs on.
+pub enum Platform {
+    /// A stack of the rig, over the emulated driver.
+    Amd(String),
+    Nvidia,
+    Host,
+}
+
+impl Platform {
+    /// Each stack of the rig.
+    pub fn stacks() -> Vec<Self> {
+        let stacks = files::list(&rig().join("stacks"), "", "").expect("the benchmarks need scripts/setup");
+        stacks.iter().map(|stack| Self::Amd(stack.file_name().unwrap().display().to_string())).collect()
+    }
+
+    /// One for each vendor.
+    pub fn vendors(benchmark: &str) -> impl Iterator<Item = Self> {
+        [Self::Amd(HIP.into()), Self::Nvidia].into_iter().filter(move |platform| platform.is_built(benchmark))
+    }
+
+    /// Says so if it is not.
+    pub fn is_built(&self, benchmark: &str) -> bool {
+        let built = self.programs().exists();
+        if !built {
+            println!("{benchmark}: NOT MEASURED, since the rig has no {}", self.programs().display());
+        }
+        built
+    }
+
+    /// What a line of results says of it, given the backend that recorded.
+    pub fn label(&self, backend: &str) -> String {
+        match self {
+            Self::Amd(stack) => format!("{backend} backend, emulated GPU, stack {stack}"),
+            Self::Nvidia => format!("{backend} backend, stand-in"),
+            Self::Host => "no backend".into(),
+        }
+    }
+
+    fn programs(&self) -> PathBuf {
+        match self {
+            Self::Amd(stack) => rig().join("stacks").join(stack).join("bin"),
+            Self::Nvidia => rig().join("cuda-standin/13.0/bin"),
+            Self::Host => rig().join("host"),
+        }
+    }
+}
+
+/// The dataset of one run, which goes when this does.
+pub struct Trial {
+    pub mode: Mode,
+    directory: TempDir,
+}
+
+impl Trial {
+    pub fn new(mode: Mode) -> Self {
+        Self { mode, directory: tempfile::tempdir().unwrap() }
+    }
+
+    pub fn dataset(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub fn command(&self, platform: &Platform, program: &str) -> Command {
+        let program = platform.programs().join(program);
+        let mut command =
+            Command::new(if self.mode == Mode::Run { GPROFCOLLECT.as_ref() } else { &*program });
+        let mut preload = Vec::new();
+        match platform {
+            Platform::Amd(_) => preload.push(rig().join("libsoftkfd.so").display().to_string()),
+            Platform::Nvidia => drop(command.env("LD_LIBRARY_PATH", platform.programs().join("../driver"))),
+            Platform::Host => {}
+        }
+        match self.mode {
+            Mode::Untraced => {}
+            Mode::Run => drop(command.args(["run", "--"]).arg(program)),
+            Mode::Preload => preload.push(LIBRARY.clone()),
+        }
+        command.env("LD_PRELOAD", preload.join(":")).env("GPROFCOLLECT_OUTPUT", self.dataset());
+        command
+    }
+
+    /// From the files' footers, since a long run's rows would not fit in memory.
+    pub fn rows(&self, table: &Table) -> u64 {
+        let paths = files::list(&self.dataset().join(table.name), "", ".parquet").unwrap_or_default();
+        let footer =
+            |path| ParquetMetaDataReader::new().parse_and_finish(&File::open(path).unwrap()).unwrap();
+        paths.iter().map(|path| footer(path).file_metadata().num_rows() as u64).sum()
+    }
+
+    /// A run that lost records would be cheap for the wrong reason.
+    pub fn assert_has(&self, table: &Table, at_least: u64) {
+        if self.mode != Mode::Untraced {
+            let (rows, losses) = (self.rows(table), self.rows(losses::TABLE));
+            assert!(rows >= at_least && losses == 0, "{rows} of {at_least} {}; {losses} losses", table.name);
+        }
+    }
+
+    /// The backend that recorded, or nothing.
+    pub fn backend(&self) -> String {
+        let batches = Dataset::at(self.dataset()).read(processes::TABLE, None).unwrap_or_default();
+        batches.iter().flat_map(processes::Row::all).find_map(|row| row.backend).unwrap_or_default().into()
+    }
+}
