@@ -38,7 +38,7 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
     command.env(OUTPUT.variable, &output).envs(options.paths());
     command.env(RUN_VARIABLE, run_id.to_string()).env(LAUNCHER_VARIABLE, writers.address());
 
-    command.envs(injection::preloading(env::var_os(PRELOAD), &library).map(|list| (PRELOAD, list)));
+    command.env(PRELOAD, injection::preloading(env::var_os(PRELOAD), &library));
     // The library sets these too, but after the constructors of the program's own libraries.
     command.envs(injection::variables(&library));
     let mut child = relay.spawn(&mut command).map_err(|error| program::cannot_run(name, &error))?;

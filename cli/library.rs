@@ -7,7 +7,7 @@ use std::{env, io};
 
 use gprofcollect_format::files;
 use nix::sys::statvfs::{FsFlags, statvfs};
-use nix::unistd::geteuid;
+use nix::unistd::{getegid, geteuid};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgprofcollect.so"));
 
@@ -33,6 +33,21 @@ pub fn unpack(dataset: Option<&Path>) -> Result<PathBuf, String> {
     ))
 }
 
+/// Whoever can rename a directory above the library can put another in its place.
+fn has_safe_ancestors(place: &Path) -> bool {
+    // In a user namespace, root has another number.
+    let (user, root) = (geteuid().as_raw(), fs::metadata("/").map_or(0, |metadata| metadata.uid()));
+    place.ancestors().all(|path| {
+        fs::symlink_metadata(path).is_ok_and(|metadata| {
+            // Where each user has a group, a user's own directories are often open to it.
+            let others =
+                if metadata.uid() == user && metadata.gid() == getegid().as_raw() { 0o002 } else { 0o022 };
+            let is_open = metadata.is_dir() && metadata.mode() & others != 0 && metadata.mode() & 0o1000 == 0;
+            [user, root, 0].contains(&metadata.uid()) && !is_open
+        })
+    })
+}
+
 fn unpack_in(place: &Path) -> io::Result<PathBuf> {
     // The loader splits its list at spaces and colons and expands `$`. ROCr also reads quotes and backslashes.
     if place
@@ -45,7 +60,9 @@ fn unpack_in(place: &Path) -> io::Result<PathBuf> {
     }
     DirBuilder::new().recursive(true).mode(0o755).create(place)?;
     let metadata = fs::symlink_metadata(place)?;
-    if metadata.uid() != geteuid().as_raw() || (metadata.is_dir() && metadata.mode() & 0o022 != 0) {
+    let is_private =
+        metadata.uid() == geteuid().as_raw() && !(metadata.is_dir() && metadata.mode() & 0o022 != 0);
+    if !is_private || !has_safe_ancestors(place) || !has_safe_ancestors(&place.canonicalize()?) {
         return Err(io::Error::other("another user could replace the library"));
     }
     if statvfs(place)?.flags().contains(FsFlags::ST_NOEXEC) {

@@ -1,4 +1,4 @@
-//! Signals, while the launcher stands between the user and the program.
+//! Signals and standard streams, while the launcher stands between the user and the program.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -18,18 +18,25 @@ use nix::unistd::{Pid, getpid, getsid};
 
 const FORWARDED: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
-/// Rust's runtime ignores SIGPIPE before `main`, and gives children the default, so this looks earlier.
+/// Before `main`, Rust's runtime ignores SIGPIPE and opens the standard streams that are closed, and children would
+/// see that. So this looks earlier.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static LOOK_AT_SIGPIPE: extern "C" fn() = {
+static LOOK_AT_INHERITANCE: extern "C" fn() = {
     extern "C" fn look() {
         // SAFETY: no handler is installed, and the runtime is about to ignore the signal anyway.
         let inherited = unsafe { signal(SIGPIPE, SigHandler::SigIgn) };
         SIGPIPE_WAS_IGNORED.store(matches!(inherited, Ok(SigHandler::SigIgn)), Relaxed);
+        for (descriptor, was_closed) in (0..).zip(&STREAM_WAS_CLOSED) {
+            // SAFETY: it only asks.
+            was_closed.store(unsafe { libc::fcntl(descriptor, libc::F_GETFD) } < 0, Relaxed);
+        }
     }
     look
 };
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+static STREAM_WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; _];
 
 /// Keeps signals from ending the launcher before the dataset is finished.
 pub struct Relay {
@@ -53,7 +60,7 @@ impl Relay {
         })
     }
 
-    /// Starts the program with the signal state that it would have had without the launcher.
+    /// Starts the program with the signal state and the streams that it would have had without the launcher.
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         let (mask, on_child) = (self.inherited_mask, self.inherited_on_child);
         // SAFETY: these calls are async-signal-safe, and an inherited disposition is no handler.
@@ -62,6 +69,11 @@ impl Relay {
                 signal(SIGCHLD, on_child)?;
                 if SIGPIPE_WAS_IGNORED.load(Relaxed) {
                     signal(SIGPIPE, SigHandler::SigIgn)?;
+                }
+                for (descriptor, _) in
+                    (0..).zip(&STREAM_WAS_CLOSED).filter(|(_, closed)| closed.load(Relaxed))
+                {
+                    libc::close(descriptor);
                 }
                 Ok(mask.thread_set_mask()?)
             })

@@ -6,10 +6,13 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
 
 use gprofcollect_format::names::printable;
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::stat::fstat;
 
 /// Runs `body` with all signals blocked, and keeps `errno`. Threads started in it never take the host's signals.
 pub fn unobtrusively<T>(body: impl FnOnce() -> T) -> T {
@@ -30,9 +33,27 @@ pub fn say(message: &str) {
     print(&format!("gprofcollect: {}\n", printable(message)));
 }
 
+/// The device and inode of stderr at the first call, which is when the library is loaded.
+pub fn first_stderr() -> Option<(u64, u64)> {
+    static FIRST: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+    *FIRST.get_or_init(|| fstat(io::stderr()).ok().map(|file| (file.st_dev, file.st_ino)))
+}
+
+/// Whether the host has closed stderr, and a data file or a socket has got its number. A log is appended to.
+fn stderr_is_a_stranger() -> bool {
+    let Ok(file) = fstat(io::stderr()) else { return false };
+    let appends = fcntl(io::stderr(), FcntlArg::F_GETFL).is_ok_and(|flags| flags & libc::O_APPEND != 0);
+    first_stderr() != Some((file.st_dev, file.st_ino))
+        && !appends
+        && matches!(file.st_mode & libc::S_IFMT, libc::S_IFREG | libc::S_IFSOCK)
+}
+
 /// Writes to stderr. If nobody reads that any more, the host does not die of it.
 pub fn print(text: &str) {
     unobtrusively(|| {
+        if stderr_is_a_stranger() {
+            return;
+        }
         if io::stderr()
             .write_all(text.as_bytes())
             .is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)

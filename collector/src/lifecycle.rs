@@ -30,6 +30,7 @@ extern "C" fn loaded() {
     let errno = nix::errno::Errno::last_raw();
     silence_panics();
     guarded(|| {
+        host::first_stderr();
         for (name, value) in settings::exports() {
             // SAFETY: a preloaded library starts before the program's threads, and one that is loaded later
             // exports nothing.

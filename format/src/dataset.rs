@@ -117,6 +117,11 @@ impl Dataset {
         self.root.join(JOURNALS).join(format!("{}.journal", span(process_id, first)))
     }
 
+    /// The commit that a journal is named by.
+    pub(crate) fn first_commit_of(journal: &Path) -> Option<u64> {
+        journal.file_name()?.to_str()?.split('.').next()?.rsplit_once('-')?.1.parse().ok()
+    }
+
     /// A process's journals, oldest first.
     pub fn journals(&self, process_id: i64) -> io::Result<Vec<PathBuf>> {
         files::list(&self.root.join(JOURNALS), &format!("{process_id:012x}-"), ".journal")
@@ -220,7 +225,7 @@ impl Dataset {
         };
         let mut batches = Vec::new();
         for path in paths {
-            batches.extend(fs::read(&path).and_then(|file| decode(file.into())).map_err(files::at(&path))?);
+            batches.extend(decode(files::read(&path)?.into()).map_err(files::at(&path))?);
         }
         Ok(batches)
     }

@@ -163,15 +163,9 @@ pub fn decode(file: Bytes) -> io::Result<Vec<RecordBatch>> {
 
 /// The number of rows in the Parquet file at `path`, by its footer alone.
 pub fn rows_in(path: &std::path::Path) -> io::Result<u64> {
-    let metadata = ParquetMetaDataReader::new().parse_and_finish(&std::fs::File::open(path)?)?;
+    let file = crate::pool::descriptors::open(std::fs::File::options().read(true), path)?;
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(&file)?;
     Ok(metadata.file_metadata().num_rows() as u64)
-}
-
-/// Whether a Parquet file has all of a table's columns. One that an older release wrote may not.
-pub fn has_all_columns(file: &Bytes, table: &Table) -> io::Result<bool> {
-    let metadata = ParquetMetaDataReader::new().parse_and_finish(file)?;
-    let names = metadata.file_metadata().schema_descr().columns().iter().map(|column| column.name());
-    Ok(names.eq(table.all_columns().map(|column| column.name)))
 }
 
 /// Makes one Parquet file of many, by copying their row groups as they are.

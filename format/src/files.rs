@@ -2,13 +2,13 @@
 //! close ours, and its next file would get our bytes.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::descriptors;
+use crate::pool::descriptors;
 
 /// Adds a path to an error's message.
 pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -18,6 +18,15 @@ pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
 /// Appends to a file, which is created if need be. Returns false if someone renamed or removed it meanwhile.
 pub fn append(path: &Path, bytes: &[u8]) -> io::Result<bool> {
     descriptors::append(File::options().create(true).append(true), path, bytes).map_err(at(path))
+}
+
+/// A file's contents.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let read = |mut file: &File| {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).map(|_| bytes)
+    };
+    descriptors::with(File::options().read(true), path, read).map_err(at(path))
 }
 
 /// For a change to a file that someone else may have removed first.
@@ -36,13 +45,11 @@ pub fn sync(path: &Path) -> io::Result<()> {
 
 /// The paths in a directory, sorted, whose names start and end as given.
 pub fn list(directory: &Path, prefix: &str, suffix: &str) -> io::Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
-    for entry in fs::read_dir(directory).map_err(at(directory))? {
-        let entry = entry?;
-        if entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(suffix)) {
-            paths.push(entry.path());
-        }
-    }
+    let names = descriptors::names_in(directory).map_err(at(directory))?.into_iter();
+    let mut paths: Vec<_> = names
+        .filter(|name| name.starts_with(prefix) && name.ends_with(suffix))
+        .map(|name| directory.join(name))
+        .collect();
     paths.sort();
     Ok(paths)
 }

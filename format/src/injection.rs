@@ -13,12 +13,28 @@ pub const HSA_TOOLS: &str = "HSA_TOOLS_LIB";
 pub const SINGLE: [(&str, &str); 2] =
     [("CUDA_INJECTION64_PATH", "CUDA work is"), ("NVTX_INJECTION64_PATH", "NVTX ranges are")];
 
+/// Whether a path names this library, of whatever version.
+fn is_ours(path: &[u8]) -> bool {
+    Path::new(OsStr::from_bytes(path)).file_name().is_some_and(|name| name == "libgprofcollect.so")
+}
+
 /// The other tool that a variable of [`SINGLE`] names. `none` is a common way to name no tool.
 pub fn holder(variable: &str) -> Option<OsString> {
-    let is_ours =
-        |value: &OsString| Path::new(value).file_name().is_some_and(|name| name == "libgprofcollect.so");
-    env::var_os(variable)
-        .filter(|value| !value.is_empty() && !value.eq_ignore_ascii_case("none") && !is_ours(value))
+    env::var_os(variable).filter(|value| {
+        !value.is_empty() && !value.eq_ignore_ascii_case("none") && !is_ours(value.as_bytes())
+    })
+}
+
+/// A list without other copies of the library, which would each record everything.
+fn without_rivals(list: Option<OsString>, library: &Path) -> OsString {
+    let list = list.unwrap_or_default().into_vec();
+    let is_kept = |piece: &&[u8]| {
+        let item = piece.strip_suffix(b" ").or(piece.strip_suffix(b":")).unwrap_or(piece);
+        !is_ours(item) || item == library.as_os_str().as_bytes()
+    };
+    OsString::from_vec(
+        list.split_inclusive(|byte| b" :".contains(byte)).filter(is_kept).collect::<Vec<_>>().concat(),
+    )
 }
 
 /// A message for each variable that another tool holds.
@@ -31,24 +47,26 @@ pub fn conflicts() -> impl Iterator<Item = String> {
 
 /// What to set so that the vendors' runtimes load `library`. No other tool is displaced.
 pub fn variables(library: &Path) -> impl Iterator<Item = (&'static str, OsString)> {
-    let tools = with_library(env::var_os(HSA_TOOLS), library, ' ').map(|tools| (HSA_TOOLS, tools));
+    let tools = without_rivals(env::var_os(HSA_TOOLS), library);
+    let tools = [(HSA_TOOLS, with_library(Some(tools.clone()), library, ' ').unwrap_or(tools))];
     let vacant = SINGLE.into_iter().filter(|(variable, _)| holder(variable).is_none());
     vacant.map(move |(variable, _)| (variable, library.into())).chain(tools)
 }
 
-/// `LD_PRELOAD` with `library` in it, or `None` if it is there already. It goes last, since some libraries, such
+/// `LD_PRELOAD` with `library` in it, and no other copy. It goes last, since some libraries, such
 /// as the address sanitizer's, must come first; but before any whose functions it has to stand in front of.
-pub fn preloading(list: Option<OsString>, library: &Path) -> Option<OsString> {
-    let last = with_library(list.clone(), library, ':')?;
-    let list = list.unwrap_or_default().into_vec();
+pub fn preloading(list: Option<OsString>, library: &Path) -> OsString {
+    let list = without_rivals(list, library);
+    let Some(last) = with_library(Some(list.clone()), library, ':') else { return list };
+    let list = list.into_vec();
     let is_hidden = |item: &[u8]| {
         let name = Path::new(OsStr::from_bytes(item)).file_name().unwrap_or_default().as_bytes();
         name.starts_with(b"libroctx") || name.starts_with(b"librocprofiler-")
     };
     let items = || list.split_inclusive(|byte| b" :".contains(byte));
-    let Some(index) = items().position(is_hidden) else { return Some(last) };
+    let Some(index) = items().position(is_hidden) else { return last };
     let (before, after) = list.split_at(items().take(index).map(<[u8]>::len).sum());
-    Some(OsString::from_vec([before, library.as_os_str().as_bytes(), b":", after].concat()))
+    OsString::from_vec([before, library.as_os_str().as_bytes(), b":", after].concat())
 }
 
 /// Whether a variable names `library`, alone or in a list.
@@ -80,8 +98,9 @@ mod tests {
 
     #[test]
     fn it_is_preloaded_last_but_before_roctx() {
-        let with = |list: &str| preloading(Some(list.into()), Path::new("/l.so")).unwrap();
+        let with = |list: &str| preloading(Some(list.into()), Path::new("/l.so"));
         assert_eq!(with("/libasan.so"), "/libasan.so:/l.so");
+        assert_eq!(with("/old/libgprofcollect.so:/a.so"), "/a.so:/l.so");
         assert_eq!(
             with("/libasan.so /r/librocprofiler-sdk-roctx.so:/b.so"),
             "/libasan.so /l.so:/r/librocprofiler-sdk-roctx.so:/b.so"

@@ -11,12 +11,13 @@
 //! Parts are Parquet so that a block describes itself, whatever becomes of the records' layout, and so that
 //! large ones go into the table's file without being encoded again.
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use bytes::{Buf, BufMut, Bytes};
 use twox_hash::XxHash3_64;
 
+use crate::process::Process;
 use crate::{FORMAT_VERSION, files};
 
 const MAGIC: u32 = u32::from_le_bytes(*b"GPCJ");
@@ -84,9 +85,14 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// Whether a block that was written whole can no longer be read.
+    pub(crate) fn has_lost_rows(&self, process: &Process) -> bool {
+        self.damaged || self.blocks.iter().any(|block| block.renewed(process).is_err())
+    }
+
     /// Reads a journal. Damage costs the block that it is in, and no other.
     pub fn read(path: &Path) -> io::Result<Self> {
-        let mut rest = Bytes::from(fs::read(path).map_err(files::at(path))?);
+        let mut rest = Bytes::from(files::read(path)?);
         let mut journal = Self::default();
         while !rest.is_empty() {
             let mut after = rest.clone();
@@ -124,6 +130,8 @@ fn get_sized(from: &mut Bytes) -> Option<Bytes> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn three_blocks(path: &Path) -> (Vec<Block>, Vec<u8>) {

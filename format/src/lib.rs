@@ -5,7 +5,7 @@
 pub mod clock;
 mod columns;
 pub mod dataset;
-mod descriptors;
+
 mod encode;
 pub mod files;
 pub mod handover;

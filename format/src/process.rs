@@ -2,11 +2,11 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::{env, fs, process};
+use std::{env, process};
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock;
+use crate::{clock, files};
 
 /// Where launchers of parallel jobs put the rank. The innermost launcher comes first.
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
@@ -50,7 +50,7 @@ impl Process {
             host: host(),
             pid: process::id().into(),
             parent_pid: std::os::unix::process::parent_id().into(),
-            command: shell_words(&fs::read("/proc/self/cmdline").unwrap_or_default()),
+            command: shell_words(&files::read("/proc/self/cmdline".as_ref()).unwrap_or_default()),
             boot_id: boot_id(),
             start: clock::now(),
             epoch_offset: clock::epoch_offset(),
@@ -91,8 +91,12 @@ pub fn host() -> String {
     String::from_utf8_lossy(nix::unistd::gethostname().unwrap_or_default().as_bytes()).into_owned()
 }
 
+fn kernel_text(path: &str) -> String {
+    String::from_utf8_lossy(&files::read(path.as_ref()).unwrap_or_default()).into()
+}
+
 pub(crate) fn boot_id() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+    kernel_text("/proc/sys/kernel/random/boot_id")
 }
 
 /// The id of a run that starts here. The ranks of one launch start apart, and all get the same one.
@@ -110,7 +114,7 @@ pub fn new_run_id() -> i64 {
 
 /// An id that differs between hosts, containers, and the programs that one pid runs in turn.
 pub fn fresh_id() -> i64 {
-    let random = fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap_or_default();
+    let random = kernel_text("/proc/sys/kernel/random/uuid");
     id_from(&format!("{random}/{}/{}/{}/{}", host(), process::id(), clock::now(), clock::epoch_offset()))
 }
 

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::{fmt, io};
 
-use crate::MAX_BYTES;
 use crate::layout::{Control, Count, IDENTITY_WORDS, Identity, Kind, Layout, MAGIC, Memory, Region, VERSION};
 use crate::mapping::{Mapping, Role};
 use crate::pool::CLOSED;
 use crate::protocol::{Protocol, Record, Taken};
+use crate::{MAX_BYTES, descriptors};
 
 /// Why a pool cannot be drained.
 #[derive(Debug)]
@@ -239,11 +239,8 @@ impl Drainer {
 
 /// Anyone can put a link or a FIFO in a shared directory.
 fn open(path: &Path) -> io::Result<File> {
-    File::options()
-        .read(true)
-        .write(true)
-        .custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK)
-        .open(path)
+    let flags = nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK;
+    descriptors::open(File::options().read(true).write(true).custom_flags(flags), path)
 }
 
 fn read_identity(file: &File) -> Result<(Layout, Vec<u8>), AttachError> {

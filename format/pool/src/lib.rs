@@ -43,6 +43,7 @@
 //! Every access to the mapping is atomic and bounds-checked, so a program that overwrites it can spoil
 //! records, but cannot crash a drainer. The `layout` module has the memory map and the rules of ownership.
 
+pub mod descriptors;
 mod drainer;
 mod layout;
 mod mapping;

@@ -14,7 +14,7 @@ use crate::layout::{Control, Count, Identity, Kind, Layout, MAGIC, Memory, Phase
 use crate::mapping::{Mapping, Role};
 use crate::producer::{Entry, Producer, Ticket};
 use crate::protocol::{Protocol, Record, store_text};
-use crate::{MAX_BYTES, MIN_BYTES};
+use crate::{MAX_BYTES, MIN_BYTES, descriptors};
 
 pub(crate) const WAIT_STEP: Duration = Duration::from_micros(200);
 
@@ -184,7 +184,7 @@ impl Pool {
 
     /// Whether a drainer is attached. Fails with `NotFound` once one has closed the pool.
     pub fn has_drainer(&self) -> io::Result<bool> {
-        Role::Drainer.is_held(&File::open(&self.path)?)
+        descriptors::with(File::options().read(true), &self.path, |file| Role::Drainer.is_held(file))
     }
 }
 

@@ -37,7 +37,7 @@ fn scope() -> String {
 
 /// When a process started, as the kernel prints it. `None` if there is none that runs.
 fn start_time(pid: &str) -> Option<String> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&files::read(format!("/proc/{pid}/stat").as_ref()).ok()?).into_owned();
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
     fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
     fields.nth(18).map(Into::into)
@@ -45,7 +45,7 @@ fn start_time(pid: &str) -> Option<String> {
 
 impl Whereabouts {
     pub fn read(path: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(path).ok()?).ok()
+        serde_json::from_slice(&files::read(path).ok()?).ok()
     }
 
     /// `None` if that cannot be seen from here.

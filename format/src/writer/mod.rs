@@ -111,7 +111,10 @@ impl Writer {
         let heartbeat = Heartbeat::start(dataset.heartbeat(id), pool)?;
         if !status.is_gone() {
             let journals = dataset.journals(id)?;
-            if journals.iter().any(|path| Journal::read(path).is_ok_and(|journal| journal.damaged)) {
+            if journals
+                .iter()
+                .any(|path| Journal::read(path).is_ok_and(|journal| journal.has_lost_rows(&process)))
+            {
                 drainer.set_memo(drainer.memo() | JOURNAL_DAMAGE);
             }
             store.replay(&journals, &mut join.definitions)?;

@@ -37,7 +37,7 @@ const EXPENDABLE: [&Table; 9] = [
 ];
 
 fn read(path: &Path) -> io::Result<Vec<arrow_array::RecordBatch>> {
-    fs::read(path).and_then(|file| decode(file.into())).map_err(files::at(path))
+    decode(files::read(path)?.into()).map_err(files::at(path))
 }
 
 /// Hides the oldest segments until the rest take at most `goal` bytes, and gives `join` their losses. Each file that

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::definitions::Definitions;
 use super::disk::Disk;
 use crate::dataset::Dataset;
-use crate::encode::{Builder, Encoded, Splicer, count_rows, decode, has_all_columns};
+use crate::encode::{Builder, Encoded, Splicer, count_rows, decode};
 use crate::files::{self, Draft};
 use crate::journal::{Block, Journal};
 use crate::process::Process;
@@ -30,7 +30,7 @@ struct TableFile {
 
 impl TableFile {
     fn add(&mut self, process: &Process, encoded: &Bytes) -> io::Result<()> {
-        if count_rows(encoded)? >= MIN_GROUP_ROWS && has_all_columns(encoded, self.gathered.table())? {
+        if count_rows(encoded)? >= MIN_GROUP_ROWS {
             self.write_gathered(process)?;
             return self.draft.append(&self.splicer.append(encoded)?);
         }
@@ -97,7 +97,7 @@ impl Store {
             for (name, encoded) in Journal::read(path)?.blocks.into_iter().flat_map(|block| block.parts) {
                 if let Some(table) = Definitions::TABLES.iter().find(|table| table.name == name) {
                     decode(encoded)
-                        .map_err(files::at(path))?
+                        .unwrap_or_default()
                         .iter()
                         .for_each(|batch| definitions.restore(table, batch));
                 }
@@ -132,12 +132,22 @@ impl Store {
         {
             blocks.remove(0);
         }
-        stored.extend(blocks.first().zip(blocks.last()).map(|(first, last)| [first.commit, last.commit]));
-        let Some(first) = blocks.first().map(|block| block.commit) else {
+        let Some((start, end)) =
+            blocks.first().zip(blocks.last()).map(|(first, last)| (first.commit, last.commit))
+        else {
             return fs::remove_file(path).map_err(files::at(path));
         };
+        // The name says which files it replaces, even if its first block is damaged; unless a recovery has made
+        // those files of an earlier journal with that name.
+        let is_taken = |named: &u64| stored.iter().any(|[_, last]| (*named..start).contains(last));
+        let first = Dataset::first_commit_of(path).filter(|named| !is_taken(named)).unwrap_or(start);
+        stored.push([start, end]);
         self.begin(first).journal = path.to_owned();
-        blocks.iter().try_for_each(|block| self.file(block)).map_err(files::at(path))?;
+        for block in &blocks {
+            // One that cannot be read counts as damage.
+            let Ok(block) = block.renewed(&self.process) else { continue };
+            self.file(&block).map_err(files::at(path))?;
+        }
         self.seal(definitions)
     }
 

@@ -6,8 +6,10 @@ use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::FromRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 
+use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 
@@ -23,7 +25,7 @@ fn identity(metadata: Metadata) -> (u64, u64) {
     (metadata.dev(), metadata.ino())
 }
 
-fn open_high(options: &OpenOptions, path: &Path) -> io::Result<File> {
+fn open_once(options: &OpenOptions, path: &Path) -> io::Result<File> {
     let low = options.open(path)?;
     let high = match fcntl(&low, FcntlArg::F_DUPFD_CLOEXEC(HIGH_NUMBER)) {
         // SAFETY: the descriptor has just been made, and nothing else owns it.
@@ -42,22 +44,50 @@ fn open_high(options: &OpenOptions, path: &Path) -> io::Result<File> {
     high.filter(is_ours).ok_or_else(|| Errno::EBADF.into())
 }
 
+fn persist<T>(attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let settled =
+        std::iter::repeat_with(attempt).take(ATTEMPTS).find(|result| !result.as_ref().is_err_and(was_closed));
+    settled.unwrap_or_else(|| Err(Errno::EBADF.into()))
+}
+
+/// Opens a file under a number that the program will not soon reuse.
+pub fn open(options: &OpenOptions, path: &Path) -> io::Result<File> {
+    persist(|| open_once(options, path))
+}
+
 /// Runs `work` on the file, and again on a new descriptor if the program has closed the last.
 pub fn with<T>(
     options: &OpenOptions,
     path: &Path,
     mut work: impl FnMut(&File) -> io::Result<T>,
 ) -> io::Result<T> {
-    let mut attempts = std::iter::repeat_with(|| {
-        let file = open_high(options, path)?;
-        work(&file).inspect_err(|error| {
-            if was_closed(error) {
-                std::mem::forget(file);
-            }
-        })
-    });
-    let settled = attempts.by_ref().take(ATTEMPTS).find(|result| !result.as_ref().is_err_and(was_closed));
-    settled.unwrap_or_else(|| Err(Errno::EBADF.into()))
+    persist(|| {
+        let file = open_once(options, path)?;
+        let result = work(&file);
+        close(file);
+        result
+    })
+}
+
+/// Dropping a `File` that the program has closed would abort a debug build.
+fn close(file: File) {
+    nix::unistd::close(file).ok();
+}
+
+/// The names in a directory that are UTF-8, without `.` and `..`.
+pub fn names_in(directory: &Path) -> io::Result<Vec<String>> {
+    persist(|| {
+        let mut entries = Dir::from_fd(open_once(File::options().read(true), directory)?.into())?;
+        let names: Result<Vec<_>, _> =
+            entries.iter().map(|entry| entry.map(|entry| entry.file_name().to_owned())).collect();
+        // Its `drop` panics if the program has closed the descriptor.
+        std::panic::catch_unwind(AssertUnwindSafe(|| drop(entries))).ok();
+        Ok(names?
+            .into_iter()
+            .filter_map(|name| name.into_string().ok())
+            .filter(|name| name != "." && name != "..")
+            .collect())
+    })
 }
 
 /// Writes each byte once, whatever becomes of the descriptor meanwhile. `options` must append.
