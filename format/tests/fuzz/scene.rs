@@ -124,7 +124,7 @@ impl Scene {
         for (path, file) in &self.tree {
             file.as_ref().map_or_else(|| fs::create_dir(path), |bytes| fs::write(path, bytes)).unwrap();
         }
-        blocks.iter().for_each(|block| block.append_to(&self.journal_path).unwrap());
+        blocks.iter().for_each(|block| assert!(block.append_to(&self.journal_path).unwrap()));
         fs::remove_file(&self.pool_path).ok();
         self.overwrite_pool(pool);
     }
