@@ -18,8 +18,8 @@ def assert_recorded_by(backend: str, run: Run, *, warned: bool = False) -> None:
     """That backend recorded each dispatch once, and nothing was lost."""
     assert {process.backend for process in run.dataset.rows("processes")} - {None} == {backend}, run.stderr
     assert_kernels_match_driver(run)
-    # Only the HSA backend knows a packet's place, so this shows that the label is true.
-    assert run.dataset.count("kernels", "queue_index IS NULL") == 0
+    (libraries,) = {process.libraries for process in run.dataset.rows("processes")} - {None}
+    assert libraries.startswith("rocprofiler-sdk") == (backend == "sdk")
     assert run.dataset.rows("losses") == []
     assert [row.severity for row in run.dataset.rows("diagnostics")] == ["warning"] * warned, run.stderr
 

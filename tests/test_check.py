@@ -177,7 +177,7 @@ def test_the_amd_checks_pass_on_the_real_hip(tmp_path):
         "SOFTKFD_GPUS": 2,
     }
     check = Check(tmp_path, env, ",".join([*passing, "api-calls", "pytorch"]))
-    assert (check.status, check.having("pass"), check.having("skip")) == (0, passing, ["pytorch"]), (
-        check.stdout
-    )
+    # HIP 5 has no calls to trace.
+    passed, skipped = (set(check.having(result)) - {"api-calls"} for result in ("pass", "skip"))
+    assert (check.status, passed, skipped) == (0, set(passing), {"pytorch"}), check.stdout
     assert "PyTorch" in check.details["pytorch"]

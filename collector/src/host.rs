@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 
 use gprofcollect_format::names::printable;
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
+
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::stat::fstat;
 
@@ -39,12 +39,10 @@ pub fn first_stderr() -> Option<(u64, u64)> {
     *FIRST.get_or_init(|| fstat(io::stderr()).ok().map(|file| (file.st_dev, file.st_ino)))
 }
 
-/// Whether the host has closed stderr, and a data file or a socket has got its number. A log is appended to.
+/// Whether the host has closed stderr, and what may be a data file or a connection has got its number.
 fn stderr_is_a_stranger() -> bool {
     let Ok(file) = fstat(io::stderr()) else { return false };
-    let appends = fcntl(io::stderr(), FcntlArg::F_GETFL).is_ok_and(|flags| flags & libc::O_APPEND != 0);
     first_stderr() != Some((file.st_dev, file.st_ino))
-        && !appends
         && matches!(file.st_mode & libc::S_IFMT, libc::S_IFREG | libc::S_IFSOCK)
 }
 
