@@ -8,6 +8,7 @@ mod job;
 mod launch;
 mod memory;
 mod pool;
+mod samples;
 mod sdk;
 mod trial;
 mod writer;
@@ -49,9 +50,10 @@ fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
 }
 
-const BENCHMARKS: [(&str, fn()); 10] = [
+const BENCHMARKS: &[(&str, fn())] = &[
     ("pool", pool::run),
     ("writer", writer::run),
+    ("samples", samples::run),
     ("launch", launch::run),
     ("calls", launch::calls),
     ("intake", intake::run),
@@ -64,7 +66,7 @@ const BENCHMARKS: [(&str, fn()); 10] = [
 
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let names = BENCHMARKS.map(|(name, _)| name);
+    let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {
         eprintln!("there is no benchmark {unknown}; choose from {}", names.join(", "));
         std::process::exit(2);

@@ -25,7 +25,7 @@ struct Launch {
     range: String,
 }
 
-fn cpu_seconds() -> f64 {
+pub fn cpu_seconds() -> f64 {
     std::time::Duration::from(clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).unwrap()).as_secs_f64()
 }
 
@@ -63,7 +63,7 @@ fn step(random: &mut fastrand::Rng) -> Vec<Launch> {
 /// Rows per second of the writer's CPU time, and bytes per row.
 fn once() -> (f64, f64) {
     let (memory, disk) = (tempfile::tempdir_in("/dev/shm").unwrap(), tempfile::tempdir().unwrap());
-    let label = Process::current(1, disk.path().into()).to_label();
+    let label = Process::current(1, disk.path().into(), None).to_label();
     let pool = Pool::open(&memory.path().join("pool"), &Config { label, ..Config::default() }).unwrap();
     let mut writer = Writer::adopt(pool.path(), |_| true).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
@@ -94,7 +94,7 @@ fn once() -> (f64, f64) {
     }
     pool.close();
     seconds -= cpu_seconds();
-    let (report, _) = writer.run(&AtomicBool::new(false));
+    let (report, _) = writer.run(Some(&AtomicBool::new(false)));
     seconds += cpu_seconds();
     assert!(report.kernels == ROWS && report.losses.is_empty() && report.failure.is_none());
     (ROWS as f64 / seconds, kernel_bytes(disk.path()) / ROWS as f64)

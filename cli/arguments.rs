@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use gprofcollect_format::options::{LIST, SETTINGS, Setting, TRACE};
+use gprofcollect_format::options::{self, CUPTI, LIST, PMC, SAMPLE_COUNTERS, SECTIONS, Setting, TRACE};
 
-use crate::check;
 use crate::doctor::{self, probe};
+use crate::{check, counters, export};
 
 /// rocprofv3's flags, and what each adds to `--trace`.
 const TRACE_FLAGS: [(&str, &str); 9] = [
@@ -42,6 +42,14 @@ Examples:
 
 Each option of `run` has a variable: see `gprofcollect run --help`.";
 
+const COUNTERS_EXAMPLES: &str = "\
+Examples:
+  gprofcollect counters --search 'l2 hit'
+  gprofcollect counters --check SQ_WAVES,TCC_HIT_sum
+  gprofcollect counters --chip GH100 --check default
+
+NVIDIA's counters are listed with one suffix, and take others, such as .avg, .max and .sum.per_second.";
+
 const RECOVER_NOTES: &str = "\
 Writers that are alive are left alone, and it can be run any number of times. Run it on the job's own host if you
 can: elsewhere it gets all but the last two seconds.";
@@ -57,6 +65,8 @@ Exits with 1 if a check fails or there is no GPU.";
 pub enum Action {
     Run(Request),
     Lib,
+    Counters(counters::Request),
+    Export(export::Request),
     Recover { directory: PathBuf, only_check: bool },
     Doctor { json: bool, timeout: Duration },
     Check { output: Option<PathBuf>, only: Vec<String> },
@@ -133,7 +143,45 @@ fn check_command() -> Command {
         .after_help(CHECK_NOTES)
 }
 
-fn command() -> Command {
+fn counters_command() -> Command {
+    let switch = |name: &'static str, help: &'static str| {
+        Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
+    };
+    let text = |name: &'static str, value: &'static str, help: &'static str| {
+        Arg::new(name).long(name).value_name(value).help(help)
+    };
+    let check = text("check", LIST, "Show the passes that these counters take").conflicts_with("search");
+    Command::new("counters")
+        .about("List the hardware counters of this machine's GPUs, or plan some")
+        .args([
+            text(
+                "search",
+                "TEXT",
+                "List only those that have all these words in their name, description, expression or block",
+            ),
+            check.value_parser(value_parser!(OsString)).num_args(1..).action(ArgAction::Append),
+            text("chip", "CHIP", "An NVIDIA chip, such as GH100, for which no GPU is needed"),
+            switch("sampled", "Those of --sample-counters, and not those of --pmc"),
+            switch("json", "Print JSON"),
+            argument(&CUPTI),
+        ])
+        .after_help(COUNTERS_EXAMPLES)
+}
+
+fn export_command() -> Command {
+    let path = |name: &'static str, value: &'static str| {
+        Arg::new(name).value_name(value).required(true).value_parser(value_parser!(PathBuf))
+    };
+    let format = Arg::new("format").long("format").short('f').required(true).value_name("FORMAT");
+    Command::new("export").about("Write a dataset in another tool's format").args([
+        path("directory", "DIR").help("The dataset"),
+        format.value_parser(export::FORMATS).help("att: thread traces and code objects, for AMD's decoder"),
+        path("output", "PATH").long("output").short('o').help("A new directory"),
+        Arg::new("run").long("run").value_name("ID|all").help("Which run [default: the latest]"),
+    ])
+}
+
+fn command(has_separator: bool) -> Command {
     let trace_flags = TRACE_FLAGS.map(|(flag, name)| {
         let argument =
             Arg::new(flag).long(flag).action(ArgAction::SetTrue).help(format!("Add {name} to --trace"));
@@ -143,7 +191,20 @@ fn command() -> Command {
     let run = Command::new("run")
         .about("Trace a program and its children, and exit as it does")
         .override_usage("gprofcollect run [OPTIONS] -- APP [ARGS]...")
-        .args(SETTINGS.iter().map(argument))
+        .args(SECTIONS.iter().flat_map(|(heading, settings)| {
+            settings.iter().map(move |setting| argument(setting).help_heading(heading))
+        }))
+        .mut_arg("pc-sampling", |sampling| sampling.alias("pc-sampling-beta-enabled"))
+        .mut_arg("att", |att| att.alias("advanced-thread-trace"))
+        // Only a `--` tells the last of several names from the program.
+        .mut_args(|argument| {
+            match [PMC.flag, SAMPLE_COUNTERS.flag, "kernel-iteration-range"]
+                .contains(&argument.get_id().as_str())
+            {
+                true if has_separator => argument.num_args(1..),
+                _ => argument,
+            }
+        })
         .mut_arg("output", |output| output.alias("output-directory"))
         .args(trace_flags)
         .arg(
@@ -156,7 +217,7 @@ fn command() -> Command {
     Command::new("gprofcollect")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Traces the kernels, copies and markers of a HIP or CUDA program into Parquet")
-        .subcommands([run, lib, recover_command()])
+        .subcommands([run, lib, recover_command(), counters_command(), export_command()])
         .subcommands(doctor_commands())
         .subcommand(check_command())
         .subcommand_required(true)
@@ -168,7 +229,7 @@ fn request(matches: &ArgMatches) -> Request {
     let values =
         |id: &str| -> Vec<OsString> { matches.get_many(id).into_iter().flatten().cloned().collect() };
     let mut settings = HashMap::new();
-    for setting in &SETTINGS {
+    for setting in options::settings() {
         let value = match setting.value {
             // Lists add up, where other options take their last value.
             Some(LIST) => Some(values(setting.flag))
@@ -197,26 +258,49 @@ fn request(matches: &ArgMatches) -> Request {
 }
 
 pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Action, clap::Error> {
-    Ok(match command().try_get_matches_from(arguments)?.subcommand() {
-        Some(("run", matches)) => Action::Run(request(matches)),
-        Some(("recover", matches)) => Action::Recover {
-            directory: matches.get_one("directory").cloned().unwrap_or_default(),
-            only_check: matches.get_flag("check"),
+    let arguments: Vec<_> = arguments.into_iter().collect();
+    Ok(
+        match command(arguments.iter().any(|word| word == "--")).try_get_matches_from(arguments)?.subcommand()
+        {
+            Some(("counters", matches)) => Action::Counters(counters::Request {
+                search: matches.get_one("search").cloned(),
+                json: matches.get_flag("json"),
+                check: matches
+                    .get_many("check")
+                    .map(|lists| lists.cloned().collect::<Vec<OsString>>().join(",".as_ref())),
+                chip: matches.get_one("chip").cloned(),
+                is_sampled: matches.get_flag("sampled"),
+                cupti: matches.get_many(CUPTI.flag).and_then(Iterator::last).cloned(),
+            }),
+            Some(("export", matches)) => Action::Export(export::Request {
+                directory: matches.get_one("directory").cloned().unwrap_or_default(),
+                format: matches.get_one("format").cloned().unwrap_or_default(),
+                output: matches.get_one("output").cloned().unwrap_or_default(),
+                run: matches.get_one("run").cloned(),
+            }),
+            Some(("run", matches)) => Action::Run(request(matches)),
+            Some(("recover", matches)) => Action::Recover {
+                directory: matches.get_one("directory").cloned().unwrap_or_default(),
+                only_check: matches.get_flag("check"),
+            },
+            Some(("doctor", matches)) => Action::Doctor {
+                json: matches.get_flag("json"),
+                timeout: matches
+                    .get_one("timeout")
+                    .copied()
+                    .map_or(doctor::DEFAULT_TIMEOUT, Duration::from_secs),
+            },
+            Some(("check", matches)) => Action::Check {
+                output: matches.get_one("output").cloned(),
+                only: matches.get_many("only").into_iter().flatten().cloned().collect(),
+            },
+            Some((probe::SUBCOMMAND, matches)) => {
+                let mut words = matches.get_many("words").into_iter().flatten().cloned();
+                Action::Probe { question: words.next().unwrap_or_default(), about: words.collect() }
+            }
+            _ => Action::Lib,
         },
-        Some(("doctor", matches)) => Action::Doctor {
-            json: matches.get_flag("json"),
-            timeout: matches.get_one("timeout").copied().map_or(doctor::DEFAULT_TIMEOUT, Duration::from_secs),
-        },
-        Some(("check", matches)) => Action::Check {
-            output: matches.get_one("output").cloned(),
-            only: matches.get_many("only").into_iter().flatten().cloned().collect(),
-        },
-        Some((probe::SUBCOMMAND, matches)) => {
-            let mut words = matches.get_many("words").into_iter().flatten().cloned();
-            Action::Probe { question: words.next().unwrap_or_default(), about: words.collect() }
-        }
-        _ => Action::Lib,
-    })
+    )
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 const POLL: Duration = Duration::from_millis(2);
-const KEPT_BYTES: u64 = 1 << 20;
+const KEPT_BYTES: u64 = 16 << 20;
 /// A process that is stuck inside a driver does not die even of SIGKILL.
 const KILL_PATIENCE: Duration = Duration::from_secs(1);
 

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::injection::{self, PRELOAD};
-use gprofcollect_format::options::{LAUNCHER_VARIABLE, OUTPUT, Options, RUN_VARIABLE};
+use gprofcollect_format::options::{self, LAUNCHER_VARIABLE, OUTPUT, Options, RUN_VARIABLE};
 use gprofcollect_format::process::new_run_id;
 use gprofcollect_format::summary::summary;
 use gprofcollect_format::writer::{self, Exit};
@@ -16,7 +16,7 @@ use gprofcollect_format::writer::{self, Exit};
 use crate::arguments::Request;
 use crate::signals::{self, Relay};
 use crate::writers::Writers;
-use crate::{Failure, library, program, say};
+use crate::{Failure, counters, library, program, say};
 
 pub fn run(request: &Request) -> Result<ExitCode, Failure> {
     // All that can be refused is checked before anything is written.
@@ -24,6 +24,13 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
     let output = options.choose_output()?;
     let name = &request.command[0];
     let program = program::find(name)?;
+    let given = options::settings().filter_map(|setting| {
+        Some((
+            setting.variable,
+            request.settings.get(setting.variable).cloned().or_else(|| env::var_os(setting.variable))?,
+        ))
+    });
+    let shown = counters::preflight(&options, given.chain(options.variables()).collect(), &program)?;
     Dataset::create(&output).map_err(|error| error.to_string())?;
     let library = library::unpack(Some(&output))?;
     program::obstacle(&program).into_iter().chain(injection::conflicts()).for_each(|warning| say(&warning));
@@ -35,7 +42,7 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
 
     let mut command = Command::new(&program);
     command.arg0(name).args(&request.command[1..]).envs(&request.settings);
-    command.env(OUTPUT.variable, &output).envs(options.paths());
+    command.env(OUTPUT.variable, &output).envs(options.variables()).envs(shown);
     command.env(RUN_VARIABLE, run_id.to_string()).env(LAUNCHER_VARIABLE, writers.address());
 
     command.env(PRELOAD, injection::preloading(env::var_os(PRELOAD), &library));

@@ -3,7 +3,9 @@
 mod arguments;
 mod bounded;
 mod check;
+mod counters;
 mod doctor;
+mod export;
 mod launch;
 mod library;
 mod program;
@@ -67,6 +69,8 @@ fn main() -> ExitCode {
         Action::Run(request) => launch::run(&request),
         Action::Lib => print_library(),
         Action::Recover { directory, only_check } => recover::run(&directory, only_check),
+        Action::Counters(request) => counters::run(&request),
+        Action::Export(request) => export::run(&request),
         Action::Doctor { json, timeout } => doctor::run(json, timeout),
         Action::Check { output, only } => check::run(output.as_deref(), &only),
         Action::Probe { question, about } => doctor::probe::answer(&question, &about),

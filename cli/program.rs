@@ -7,12 +7,13 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use elf::ElfStream;
 use elf::endian::AnyEndian;
 use nix::unistd::{AccessFlags, access, getgid, getuid};
 
-use crate::Failure;
+use crate::{Failure, bounded};
 
 /// The failure to run `name`, with the exit status that a shell gives it.
 pub fn cannot_run(name: &OsStr, error: &io::Error) -> Failure {
@@ -77,6 +78,28 @@ pub fn obstacle(program: &Path) -> Option<String> {
         }
     };
     Some(format!("warning: {} is {what}, so it cannot be traced; {fix}", program.display()))
+}
+
+/// The libraries that the loader would put into a program or its interpreter, preloaded ones too. None of the
+/// program's code runs.
+pub fn libraries(program: &Path) -> Vec<PathBuf> {
+    let program = interpreter(program).unwrap_or_else(|| program.to_owned());
+    let loader = || {
+        let mut elf = ElfStream::<AnyEndian, _>::open_stream(File::open(&program).ok()?).ok()?;
+        let header = *elf.section_header_by_name(".interp").ok()??;
+        let path = elf.section_data(&header).ok()?.0.split(|&byte| byte == 0).next()?;
+        Some(PathBuf::from(OsStr::from_bytes(path)))
+    };
+    let list = |loader: PathBuf| {
+        bounded::run(
+            bounded::untraced(&loader).arg("--list").arg(program.canonicalize().ok()?),
+            Duration::from_secs(20),
+        )
+        .ok()
+    };
+    let listing = loader().and_then(list).map(|ended| ended.stdout).unwrap_or_default();
+    let paths = listing.lines().filter_map(|line| line.rsplit_once(" (0x")?.0.rsplit("=> ").next());
+    paths.map(|path| PathBuf::from(path.trim())).filter(|path| path.is_file()).collect()
 }
 
 /// What a script's first line names.

@@ -52,7 +52,9 @@ fn choose_backend(report: &Report) -> Result<(&'static str, &'static str), &'sta
     let is_known = |sdk: &&Library| {
         sdk.version.as_deref().is_none_or(|version| matches!(version.split('.').next(), Some("0" | "1")))
     };
-    let has_sdk = beside(REGISTER).and(beside(SDK)).filter(is_known).is_some();
+    let is_off = host::variable("ROCPROFILER_REGISTER_ENABLED").is_some_and(|value| value == "0")
+        || host::variable("HSA_TOOLS_DISABLE_REGISTER").is_some_and(|value| value == "1");
+    let has_sdk = !is_off && beside(REGISTER).and(beside(SDK)).filter(is_known).is_some();
     let is_newer =
         rocr.and_then(|rocr| rocm_release(rocr.version.as_deref()?)).map(|release| release >= 70_100);
     Ok(match (Options::read(|_| None).unwrap_or_default().backend, has_sdk, is_newer) {
@@ -63,6 +65,7 @@ fn choose_backend(report: &Report) -> Result<(&'static str, &'static str), &'sta
                 "GPROFCOLLECT_BACKEND asks for sdk, and no rocprofiler-sdk 0.x or 1.x is beside ROCr",
             );
         }
+        (_, false, _) if is_off => ("hsa", "since a variable has turned rocprofiler-register off"),
         (_, false, _) => {
             ("hsa", "since no rocprofiler-sdk 0.x or 1.x is beside ROCr and rocprofiler-register")
         }
@@ -176,7 +179,7 @@ fn device_files(nodes: &[Node]) -> DeviceFiles {
 }
 
 /// Where a program may take ROCm from. PyTorch's wheels bring their own.
-fn places() -> Vec<PathBuf> {
+pub fn places() -> Vec<PathBuf> {
     let mut releases = host::entries("/opt");
     releases.retain(|path| host::file_name(path).starts_with("rocm"));
     let prefixes = ["ROCM_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os).map(PathBuf::from);

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::options::{
-    LAUNCHER_VARIABLE, Options, POOL_DIR, RUN_VARIABLE, SETTINGS, is_writable_directory,
+    LAUNCHER_VARIABLE, Options, POOL_DIR, RUN_VARIABLE, is_writable_directory,
 };
 use nix::sys::statvfs::statvfs;
 
@@ -38,7 +38,7 @@ fn settings(report: &mut Report) -> Options {
     for (name, value) in
         env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
     {
-        if SETTINGS.iter().any(|setting| name == setting.variable) {
+        if gprofcollect_format::options::settings().any(|setting| name == setting.variable) {
             set.push(format!("{}={}", name.display(), value.display()));
         } else if OTHER_VARIABLES.iter().all(|other| name != *other) {
             let message = format!("{} is no setting, and is ignored", name.display());

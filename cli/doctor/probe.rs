@@ -3,9 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
+use gprofcollect_format::options;
 use nix::sys::resource::{Resource, setrlimit};
 use nvml_wrapper::Nvml;
 use serde::de::DeserializeOwned;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::native;
 use super::report::{Gpu, Vendor};
+use crate::counters::answer::{self as hardware, Answer, Request};
 use crate::{Failure, bounded, own_path, print};
 
 /// The hidden subcommand by which the child is started.
@@ -56,7 +58,15 @@ impl Prober {
     }
 
     fn ask<T: DeserializeOwned>(&self, question: &str, about: &[&Path]) -> Result<T, Refusal> {
-        let mut command = bounded::untraced(&own_path());
+        self.ask_as(bounded::untraced(&own_path()), question, about)
+    }
+
+    fn ask_as<T: DeserializeOwned>(
+        &self,
+        mut command: Command,
+        question: &str,
+        about: &[&Path],
+    ) -> Result<T, Refusal> {
         let ended = bounded::run(command.args([SUBCOMMAND, question, "--"]).args(about), self.timeout)
             .map_err(|error| Refusal::Broke(format!("could not be started: {error}")))?;
         let answer = ended.stdout.lines().rev().find_map(|line| line.strip_prefix(ANSWER));
@@ -74,6 +84,16 @@ impl Prober {
     /// The driver's version, and its GPUs.
     pub fn nvml(&self) -> Result<(String, Vec<Gpu>), Refusal> {
         self.ask("nvml", &[])
+    }
+
+    /// `settings` are the only options that the child gets.
+    pub fn hardware(&self, request: &Request, settings: &[(&str, OsString)]) -> Result<Vec<Answer>, Refusal> {
+        let mut command = bounded::untraced(&own_path());
+        for setting in options::settings() {
+            command.env_remove(setting.variable);
+        }
+        command.envs(settings.iter().cloned());
+        self.ask_as(command, "hardware", &[serde_json::to_string(request).unwrap_or_default().as_ref()])
     }
 
     pub fn cuda(&self) -> Result<Cuda, Refusal> {
@@ -122,6 +142,9 @@ pub fn answer(question: &OsStr, about: &[OsString]) -> Result<ExitCode, Failure>
     match (question.to_str(), about) {
         (Some("open"), devices) => say(Ok(devices.iter().map(open).collect::<Vec<_>>())),
         (Some("nvml"), []) => say(nvml().map_err(|error| error.to_string())),
+        (Some("hardware"), [request]) => say(serde_json::from_slice(request.as_encoded_bytes())
+            .map_err(|error| error.to_string())
+            .and_then(|request| hardware::answer(&request))),
         (Some("cuda"), []) => say(native::cuda()),
         (Some("cupti"), [library]) => say(native::cupti(library.as_ref())),
         _ => Err(format!("`{SUBCOMMAND}` is for `gprofcollect doctor` to run").into()),

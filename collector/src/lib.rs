@@ -20,6 +20,8 @@ mod numbering;
 mod nvtx;
 mod register;
 mod roctx;
+mod samples;
 mod sdk;
+mod selection;
 mod session;
 mod settings;

@@ -10,7 +10,7 @@ use crate::{api, host, hsa, missed, session, settings};
 
 unsafe extern "C" {
     /// glibc's `atexit` that passes the exit status. The library is linked so that it is never unloaded.
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    pub fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
 #[used]

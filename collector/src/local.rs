@@ -108,6 +108,11 @@ impl Local {
         self.producer.as_mut()?.fetch(R::KIND, record.words(), text).ok()
     }
 
+    /// As [`fetch`](Self::fetch), where the caller counts a failure.
+    pub fn fetch_uncounted<R: Record>(&mut self, record: &R, text: &[u8]) -> Option<Entry<'static>> {
+        self.producer.as_mut()?.fetch_uncounted(R::KIND, record.words(), text).ok()
+    }
+
     /// As [`fetch`](Self::fetch), with a text that `compose` puts together.
     #[inline]
     pub fn fetch_composed<R: Record>(

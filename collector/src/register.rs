@@ -12,12 +12,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use gprofcollect_format::options::BackendChoice;
-use gprofcollect_format::records::Severity;
+use gprofcollect_format::records::{Device, Severity};
 use rocprofiler_sys::*;
 
 use crate::guard::{guarded, locked};
 use crate::host::{self, Library};
 use crate::hsa::{self, Runtime, Tables};
+use crate::samples::Sink;
 use crate::sdk::{self, Absence, Table};
 use crate::session::{self, Session};
 use crate::{hip, missed, settings};
@@ -35,6 +36,12 @@ static EARLY_HIP: Mutex<Option<Table>> = Mutex::new(None);
 
 pub fn has_chosen() -> bool {
     HAS_CHOSEN.load(SeqCst)
+}
+
+/// Counters and samples are the sdk's alone. Tracing goes on.
+pub fn forgo_without_sdk(session: &'static Session, cause: &str) {
+    Sink::new(session)
+        .forgo(Device::default(), &format!("that needs rocprofiler-sdk, from ROCm 6.2 on, and {cause}"));
 }
 
 /// The function that the caller would have reached. `RTLD_NEXT` misses a ROCm that was loaded privately.
@@ -71,7 +78,8 @@ unsafe fn choose(session: &'static Session, register: Option<PathBuf>, version: 
         );
         session.diagnose(Severity::WARNING, &message);
     }
-    if choice == BackendChoice::Sdk || (choice == BackendChoice::Auto && !is_checked) {
+    let needs_sdk = session.options.hardware.mode().is_some();
+    if choice == BackendChoice::Sdk || (choice == BackendChoice::Auto && (needs_sdk || !is_checked)) {
         match (
             sdk::join(register).and_then(|tool| tool.attach(session, runtime, tables.as_ref().ok())),
             choice,
@@ -84,6 +92,7 @@ unsafe fn choose(session: &'static Session, register: Option<PathBuf>, version: 
             (Err(absence), _) if clashes => {
                 return missed::refuse(session, &format!("{absence}, and {clash}"));
             }
+            (Err(absence), _) if needs_sdk => forgo_without_sdk(session, &absence.to_string()),
             (Err(Absence::Missing(_)), _) => {}
             (Err(absence), _) => {
                 session.diagnose(Severity::WARNING, &format!("{absence}, so the HSA backend is used"))

@@ -13,13 +13,14 @@ use std::time::Duration;
 use gprofcollect_format::options::{Options, Trace};
 use gprofcollect_format::pool::{AttachError, Config, Pool};
 use gprofcollect_format::process::Process;
-use gprofcollect_format::records::{Backend, Diagnostic, Kernel, Loss, Record, Severity};
+use gprofcollect_format::records::{Backend, Diagnostic, Kernel, Loss, Place, Record, Severity};
 use gprofcollect_format::summary::Report;
 use gprofcollect_format::writer::{self, Exit, Writer};
 use gprofcollect_format::{clock, handover};
 
 use crate::guard::guarded;
 use crate::latest::Latest;
+use crate::selection::Selection;
 use crate::settings::Settings;
 use crate::{host, settings};
 
@@ -42,6 +43,7 @@ pub struct Session {
     pub options: &'static Options,
     /// A copy of that in `options`, for the launch path.
     pub trace: Trace,
+    pub selection: Option<Selection>,
     pub pid: u32,
     /// What the writer adds to steady times.
     pub epoch_offset: i64,
@@ -123,6 +125,7 @@ impl Session {
             pool,
             options: &settings.options,
             trace: settings.options.trace,
+            selection: Selection::new(&settings.options),
             pid: std::process::id(),
             epoch_offset: process.epoch_offset,
             recording: true.into(),
@@ -193,6 +196,13 @@ impl Session {
     #[inline]
     pub fn is_recording(&self) -> bool {
         self.is_current() && self.recording.load(Relaxed)
+    }
+
+    /// Whether a copy is recorded: one of its GPUs has to pass `--gpus`.
+    #[inline]
+    pub fn traces_copy(&self, places: [&Place; 2]) -> bool {
+        let mut gpus = places.into_iter().filter_map(|place| place.device.gpu()).peekable();
+        gpus.peek().is_none() || gpus.any(|gpu| self.options.filter.has_gpu(Some(gpu)))
     }
 
     /// Records a definition, made from its id, which is returned.

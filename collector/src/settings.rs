@@ -62,7 +62,7 @@ pub fn exports() -> Vec<(&'static str, OsString)> {
         Ok(settings) => {
             wanted.push((RUN_VARIABLE, settings.run_id.to_string().into()));
             wanted.push((OUTPUT.variable, settings.output.clone().into()));
-            wanted.extend(settings.options.paths());
+            wanted.extend(settings.options.variables());
             wanted.extend(settings.first_pid.map(|pid| (FIRST_PID_VARIABLE, pid.to_string().into())));
             wanted.extend(injection::variables(&library));
         }

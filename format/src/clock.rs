@@ -34,7 +34,6 @@ pub struct Pair {
 
 impl Pair {
     /// Reads one of the host's clocks.
-
     pub fn read(clock: ClockId) -> Self {
         if clock == ClockId::CLOCK_BOOTTIME {
             let steady = now();

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Int32Type, Int64Type};
+use arrow_array::types::{Float64Type, Int32Type, Int64Type};
 
 use crate::schema::Type;
 
 const RECENT_BITS: u32 = 10;
+const KEPT_PLAIN_BYTES: usize = 4 << 20;
 
 /// A type that columns hold.
 pub trait Cell<'a>: Sized {
@@ -55,7 +56,34 @@ impl<'a> Cell<'a> for &'a str {
     }
 }
 
-/// One column. Text is held as keys into `texts`, and booleans as 0 and 1.
+impl Cell<'_> for f64 {
+    #[inline(always)]
+    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
+        column.push(value.map(|_| 0));
+        value.into_iter().for_each(|value| column.plain.extend(value.to_le_bytes()));
+    }
+
+    fn get(array: &dyn Array, index: usize) -> Option<Self> {
+        Some(array.as_primitive_opt::<Float64Type>()?.value(index))
+    }
+}
+
+impl<'a> Cell<'a> for &'a [u8] {
+    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
+        column.push(value.map(|_| 0));
+        if let Some(bytes) = value {
+            column.plain.extend((bytes.len() as u32).to_le_bytes());
+            column.plain.extend_from_slice(bytes);
+        }
+    }
+
+    fn get(array: &'a dyn Array, index: usize) -> Option<Self> {
+        Some(array.as_binary_opt::<i64>()?.value(index))
+    }
+}
+
+/// One column. Text is held as keys into `texts`, and booleans as 0 and 1. Floats and bytes are in `plain`,
+/// as Parquet has them, and their values here are 0.
 ///
 /// Most columns have one value in all the rows of a commit. Until a second comes, rows are only counted.
 #[derive(Default)]
@@ -66,6 +94,7 @@ pub struct ColumnBuilder {
     values: Vec<i64>,
     null_rows: Vec<usize>,
     texts: Texts,
+    plain: Vec<u8>,
 }
 
 /// What a column holds.
@@ -113,6 +142,8 @@ impl ColumnBuilder {
             match type_ {
                 Type::Int | Type::Delta => i64::append(array.and_then(|array| Cell::get(array, index)), self),
                 Type::Bool => bool::append(array.and_then(|array| Cell::get(array, index)), self),
+                Type::Float => f64::append(array.and_then(|array| Cell::get(array, index)), self),
+                Type::Blob => <&[u8]>::append(array.and_then(|array| Cell::get(array, index)), self),
                 Type::Category | Type::Text => {
                     <&str>::append(array.and_then(|array| Cell::get(array, index)), self)
                 }
@@ -132,8 +163,12 @@ impl ColumnBuilder {
         &self.texts.texts
     }
 
+    pub(crate) fn plain(&self) -> &[u8] {
+        &self.plain
+    }
+
     pub(crate) fn text_bytes(&self) -> usize {
-        self.texts.bytes
+        self.texts.bytes + self.plain.len()
     }
 
     /// Keeps the memory of the values, which would otherwise be faulted in again for each commit.
@@ -141,6 +176,8 @@ impl ColumnBuilder {
         (self.repeats, self.varies, self.texts) = Default::default();
         self.values.clear();
         self.null_rows.clear();
+        self.plain.clear();
+        self.plain.shrink_to(KEPT_PLAIN_BYTES);
     }
 }
 

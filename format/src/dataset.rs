@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use crate::encode::{Builder, decode};
 use crate::options::is_writable_directory;
@@ -215,6 +216,29 @@ impl Dataset {
             paths.extend(self.owned(table, process_id)?.filter(is_hidden));
         }
         Ok(paths)
+    }
+
+    /// One process's rows in a table's files, read `rows` at a time.
+    pub fn stream(
+        &self,
+        table: &Table,
+        process_id: i64,
+        rows: usize,
+    ) -> io::Result<impl Iterator<Item = io::Result<RecordBatch>> + use<>> {
+        let batches = move |(_, path): (u64, PathBuf)| -> Box<dyn Iterator<Item = io::Result<RecordBatch>>> {
+            let open = || {
+                Ok(ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(&path)?)?
+                    .with_batch_size(rows)
+                    .build()?)
+            };
+            match open() {
+                Ok(reader) => Box::new(
+                    reader.map(move |batch| batch.map_err(io::Error::other).map_err(files::at(&path))),
+                ),
+                Err(error) => Box::new(std::iter::once(Err(files::at(&path)(error)))),
+            }
+        };
+        Ok(self.files_of(table, process_id)?.into_iter().flat_map(batches))
     }
 
     /// The rows in a table's files: those of one process, or all. Rows in journals are not among them.

@@ -109,7 +109,7 @@ impl Builder {
         self.rows
     }
 
-    /// The size of its distinct texts.
+    /// The size of its distinct texts and of its bytes.
     pub fn text_bytes(&self) -> usize {
         self.columns.iter().map(ColumnBuilder::text_bytes).sum()
     }

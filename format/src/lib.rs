@@ -4,6 +4,7 @@
 
 pub mod clock;
 mod columns;
+pub mod counters;
 pub mod dataset;
 
 mod encode;
@@ -20,6 +21,8 @@ mod renew;
 pub mod schema;
 pub mod summary;
 pub mod tables;
+pub mod text;
+pub mod values;
 pub mod writer;
 
 pub use gprofcollect_pool as pool;

@@ -1,5 +1,10 @@
 //! The options of a collection. Each is a flag of `run` and a variable, and is defined here alone.
 
+mod counter_file;
+mod filter;
+mod hardware;
+mod values;
+
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -7,6 +12,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 
+pub use self::filter::{Filter, Names};
+pub use self::hardware::{Hardware, Mode, PMC, PcMethod, PcSampling, SAMPLE_COUNTERS, ThreadTrace};
+pub use self::values::Interval;
+pub(crate) use self::values::items;
+use self::values::{set, word};
+use crate::names::shorten;
 use crate::pool::{MAX_BYTES, MIN_BYTES, OnFull};
 
 /// Set for a traced program, so that all its processes share a `run_id`.
@@ -58,7 +69,7 @@ pub const MAX_PATTERNS: usize = 64;
 
 /// The settings, parsed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each field has its help in `SETTINGS`")]
+#[allow(missing_docs, reason = "each field has its help in `SECTIONS`")]
 pub struct Options {
     pub output: Option<PathBuf>,
     pub trace: Trace,
@@ -72,6 +83,8 @@ pub struct Options {
     pub api_include: Vec<String>,
     pub api_exclude: Vec<String>,
     pub api_args: bool,
+    pub filter: Filter,
+    pub hardware: Hardware,
 }
 
 /// One option.
@@ -143,8 +156,19 @@ pub const BACKEND: Setting = Setting {
     apply: |options, value| set(&mut options.backend, parse_backend(&word(value))),
 };
 
+/// Every option, under the headings of `--help`.
+pub const SECTIONS: [(&str, &[Setting]); 3] = [
+    ("Options", GENERAL),
+    ("Kernel filters", filter::SETTINGS),
+    ("Counters and samples", hardware::SETTINGS),
+];
+
 /// Every option.
-pub const SETTINGS: [Setting; 12] = [
+pub fn settings() -> impl Iterator<Item = &'static Setting> {
+    SECTIONS.into_iter().flat_map(|section| section.1)
+}
+
+const GENERAL: &[Setting] = &[
     OUTPUT,
     TRACE,
     Setting {
@@ -169,7 +193,7 @@ pub const SETTINGS: [Setting; 12] = [
         variable: "GPROFCOLLECT_API_ARGS",
         value: None,
         help: "Record the arguments of HIP and HSA calls",
-        apply: |options, value| set(&mut options.api_args, parse_switch(&word(value))),
+        apply: |options, value| set(&mut options.api_args, values::switch(&word(value))),
     },
     BACKEND,
     Setting {
@@ -179,7 +203,7 @@ pub const SETTINGS: [Setting; 12] = [
         value: Some("SIZE"),
         help: "Keep each process's files under this size, 4M or more, by deleting its oldest rows [default: no limit]",
         apply: |options, value| {
-            let size = parse_size(&word(value)).filter(|&bytes| bytes >= MIN_MAX_SIZE);
+            let size = values::size(&word(value)).filter(|&bytes| bytes >= MIN_MAX_SIZE);
             set(&mut options.max_size, size.map(Some).ok_or("give a size of 4M or more, such as 10G".into()))
         },
     },
@@ -190,7 +214,7 @@ pub const SETTINGS: [Setting; 12] = [
         value: Some("SIZE"),
         help: "Shared memory for each process's records, 1M to 8G [default: 32M]",
         apply: |options, value| {
-            let size = parse_size(&word(value)).filter(|bytes| (MIN_BYTES..=MAX_BYTES).contains(bytes));
+            let size = values::size(&word(value)).filter(|bytes| (MIN_BYTES..=MAX_BYTES).contains(bytes));
             set(&mut options.pool_size, size.ok_or("give a size from 1M to 8G, such as 64M".into()))
         },
     },
@@ -209,7 +233,7 @@ pub const SETTINGS: [Setting; 12] = [
         variable: "GPROFCOLLECT_QUIET",
         value: None,
         help: "Print no summary, unless records were lost",
-        apply: |options, value| set(&mut options.quiet, parse_switch(&word(value))),
+        apply: |options, value| set(&mut options.quiet, values::switch(&word(value))),
     },
     CUPTI,
 ];
@@ -240,6 +264,8 @@ impl Default for Options {
             api_include: Vec::new(),
             api_exclude: Vec::new(),
             api_args: false,
+            filter: Filter::default(),
+            hardware: Hardware::default(),
         }
     }
 }
@@ -248,20 +274,31 @@ impl Options {
     /// Takes each setting from `flag`, else from its variable, where an empty one counts as unset.
     /// The error is one line that names the setting, its value and the fix.
     pub fn read(flag: impl Fn(&Setting) -> Option<OsString>) -> Result<Self, String> {
+        Self::from_sources(|setting| match (flag(setting), std::env::var_os(setting.variable)) {
+            (Some(value), _) => Some((format!("--{} ", setting.flag), value)),
+            (None, value) => {
+                value.filter(|value| !value.is_empty()).map(|value| (format!("{}=", setting.variable), value))
+            }
+        })
+    }
+
+    /// As [`read`](Self::read), with no regard to the environment.
+    pub fn of(flag: impl Fn(&Setting) -> Option<OsString>) -> Result<Self, String> {
+        Self::from_sources(|setting| flag(setting).map(|value| (String::new(), value)))
+    }
+
+    fn from_sources(source: impl Fn(&Setting) -> Option<(String, OsString)>) -> Result<Self, String> {
         let mut options = Self::default();
-        for setting in &SETTINGS {
-            let (source, value) = match (flag(setting), std::env::var_os(setting.variable)) {
-                (Some(value), _) => (format!("--{} ", setting.flag), value),
-                (None, Some(value)) if !value.is_empty() => (format!("{}=", setting.variable), value),
-                _ => continue,
-            };
+        for setting in settings() {
+            let Some((source, value)) = source(setting) else { continue };
             let applied = if value.is_empty() {
                 Err("give a value".into())
             } else {
                 (setting.apply)(&mut options, &value)
             };
-            applied.map_err(|fix| format!("{source}{}: {fix}", value.display()))?;
+            applied.map_err(|fix| format!("{source}{}: {fix}", shorten(&value.to_string_lossy(), 300)))?;
         }
+        hardware::settle(&mut options)?;
         // One commit can hold a whole pool, and has to fit.
         options.pool_size = options.pool_size.min(options.max_size.map_or(u64::MAX, |limit| limit / 4));
         let Self { trace, api_include, api_exclude, api_args, .. } = &mut options;
@@ -291,11 +328,12 @@ impl Options {
         absolute(&self.output.clone().unwrap_or_else(default))
     }
 
-    /// The variables that name paths, made absolute for processes that start elsewhere.
-    pub fn paths(&self) -> impl Iterator<Item = (&'static str, OsString)> {
+    /// The variables that processes need which start elsewhere, and so need paths to be absolute.
+    pub fn variables(&self) -> impl Iterator<Item = (&'static str, OsString)> {
         [(POOL_DIR.variable, &self.pool_dir), (CUPTI.variable, &self.cupti)]
             .into_iter()
             .filter_map(|(variable, path)| Some((variable, path.clone()?.into())))
+            .chain(self.hardware.variables())
     }
 
     /// The directories that a pool can be in, best first.
@@ -337,14 +375,6 @@ fn existing(value: &OsStr) -> Result<PathBuf, String> {
     Ok(path)
 }
 
-fn set<T>(field: &mut T, value: Result<T, String>) -> Result<(), String> {
-    value.map(|value| *field = value)
-}
-
-fn word(value: &OsStr) -> String {
-    value.to_string_lossy().trim().to_ascii_lowercase()
-}
-
 fn parse_trace(list: &str) -> Result<Trace, String> {
     let items: Vec<&str> = list.split([',', ' ']).filter(|item| !item.is_empty()).collect();
     let choices = "kernels, copies, ranges, launches, api, driver, allocations and all";
@@ -373,11 +403,7 @@ fn parse_trace(list: &str) -> Result<Trace, String> {
 
 fn parse_patterns(list: &OsStr) -> Result<Vec<String>, String> {
     let list = list.to_string_lossy();
-    let patterns: Vec<String> = list
-        .split(|c: char| c == ',' || c.is_whitespace())
-        .filter(|name| !name.is_empty())
-        .map(Into::into)
-        .collect();
+    let patterns: Vec<String> = items(&list).map(Into::into).collect();
     if patterns.iter().any(|name| name.contains(|c: char| !c.is_ascii_alphanumeric() && !"_*?".contains(c))) {
         return Err(
             "give names with commas between, such as hipMemcpy*,hipMalloc, and no regular expression".into(),
@@ -398,32 +424,11 @@ fn parse_backend(text: &str) -> Result<BackendChoice, String> {
     }
 }
 
-fn parse_size(text: &str) -> Option<u64> {
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
-    let shift = match unit {
-        "" | "b" => Some(0),
-        "k" | "kb" | "kib" => Some(10),
-        "m" | "mb" | "mib" => Some(20),
-        "g" | "gb" | "gib" => Some(30),
-        "t" | "tb" | "tib" => Some(40),
-        _ => None,
-    };
-    Some((number.trim().parse::<f64>().ok()? * (1u64 << shift?) as f64) as u64)
-}
-
 fn parse_on_full(text: &str) -> Result<OnFull, String> {
     match text {
         "drop" => Ok(OnFull::Drop),
         "block" => Ok(OnFull::Block),
         _ => Err("choose drop or block".into()),
-    }
-}
-
-fn parse_switch(text: &str) -> Result<bool, String> {
-    match text {
-        "1" | "true" | "yes" | "on" => Ok(true),
-        "0" | "false" | "no" | "off" => Ok(false),
-        _ => Err("choose 1 or 0".into()),
     }
 }
 
@@ -470,6 +475,14 @@ mod tests {
             ("max-size", "1M"),
             ("api-include", "hip.*"),
             ("api-exclude", ","),
+            ("pmc", "A["),
+            ("pmc", ";"),
+            ("gpus", "a"),
+            ("kernel-include-regex", "("),
+            ("pc-sampling-interval", "100"),
+            ("att-buffer-size", "2G"),
+            ("att-target-cu", "16"),
+            ("input", "/nonexistent"),
         ];
         for (flag, value) in sizes.into_iter().chain(others) {
             assert!(read(flag, value).unwrap_err().starts_with(&format!("--{flag} {value}: ")), "{value}");

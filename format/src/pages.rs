@@ -1,4 +1,4 @@
-//! Dictionary and boolean column chunks, laid out here and not by the `parquet` crate.
+//! Column chunks, other than of deltas, laid out here and not by the `parquet` crate.
 //!
 //! The crate hashes every value of every column, even of one that never changes, and with it the writer
 //! is slower than a launch loop. Here such a column costs nothing per row. Keys take whole bytes, which
@@ -111,6 +111,7 @@ impl Chunk {
             Self { rows, dictionary: None, data: definition_levels(&contents, rows), statistics: None };
         match (type_, contents) {
             (_, Contents::Same(None)) => {}
+            (Type::Float | Type::Blob, _) => chunk.data.extend_from_slice(column.plain()),
             (Type::Bool, Contents::Same(Some(value))) => {
                 chunk.data.put_bytes(0xff * value as u8, rows.div_ceil(8))
             }

@@ -45,7 +45,7 @@ impl Process {
         Self {
             process_id: fresh_id(),
             run_id,
-            rank: RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok()),
+            rank: rank(),
             job: job(),
             host: host(),
             pid: process::id().into(),
@@ -79,6 +79,11 @@ impl Process {
 fn first_set(names: &[&str]) -> Option<String> {
     // torchrun's stands for no id.
     names.iter().find_map(|name| env::var(name).ok().filter(|value| !value.is_empty() && value != "none"))
+}
+
+/// This process's rank, if it is part of a parallel job.
+pub fn rank() -> Option<i64> {
+    RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok())
 }
 
 /// The id of the job that this process is part of: the scheduler's, or else that of the launcher of its ranks.

@@ -181,7 +181,7 @@ parts! {
         cache_requested: CacheSplit,
         cache_executed: CacheSplit,
         cooperative: u8,
-        serialized: u8,
+        padding: u8,
     }
 
     /// How GPU work ended. It is the first field of [`Kernel`] and of [`Transfer`].
@@ -202,8 +202,14 @@ parts! {
         scratch_bytes: u32,
         block: [u16; 3],
         grid_counts_blocks: u16,
-        padding: u32,
+        serialized: u32,
     }
+
+    /// Bytes that are the text of their record or, if `id` is not 0, came before it as [`Piece`]s.
+    Blob { id: u64, bytes: u64, }
+
+    /// Part of a [`Blob`], which is the text. The books leave it out, and count the record that follows.
+    Piece { blob_id: u64, offset: u64, }
 
     /// One side of a copy.
     Place { address: u64, device: Device, memory: Memory, padding: u32, }
@@ -351,6 +357,52 @@ records! {
         /// A flush has not brought in all that came before it.
         outstanding: u64,
     }
+
+    /// The counters of one dispatch. The text is [`Values`](crate::values::Values).
+    Counters(16, "counters") { dispatch_id: u64, device: Device, }
+
+    /// The counters of one period. The text is as for [`Counters`].
+    CounterSample(17, "counter_samples") { start: u64, end: u64, dispatch_id: u64, gpu_timestamp: u64, device: Device, }
+
+    /// A definition: a counter is collected. The text is its name, description, expression and block, with 0s between.
+    CounterInfo(18, "counter_info") { device: Device, pass: u64, instances: u32, block_counters: u32, }
+
+    /// Where a wave was. The text is the reason for its stall, a space, and the type of its instruction.
+    PcSample(19, "pc_samples") {
+        dispatch_id: u64,
+        time: u64,
+        /// All ones if unknown.
+        pc_offset: u64,
+        /// Known if `shader_engine` is.
+        exec_mask: u64,
+        device: Device,
+        code_object_id: u64,
+        kernel_id: u32,
+        samples: u32,
+        /// 0, 1 or [`UNKNOWN`].
+        issued: u32,
+        /// Can be [`UNKNOWN`].
+        shader_engine: u32,
+    }
+
+    /// A definition: an address was sampled. The text is its file.
+    SourceLine(20, "source_lines") { code_object_id: u64, pc_offset: u64, kernel_id: u32, line: u32, }
+
+    /// What one shader engine did in one dispatch.
+    ThreadTrace(21, "thread_traces") { blob: Blob, dispatch_id: u64, shader_engine: u64, device: Device, }
+
+    /// A definition: the file of a code object.
+    CodeBytes(22, "code_objects") { blob: Blob, code_object_id: u64, }
+}
+
+impl Record for Piece {
+    const KIND: Kind = Kind::new(23);
+    const TABLE: &'static str = "";
+}
+
+impl Diagnostic {
+    /// Begins a message that the summary repeats.
+    pub const NOT_COLLECTED: &str = "not collected: ";
 }
 
 impl Call {
@@ -372,6 +424,9 @@ impl Resources {
     };
 }
 
+/// The details of GPU work, its capture range and its range.
+pub type WorkText<'a> = (Details, Option<&'a [u8]>, &'a [u8]);
+
 impl Details {
     /// Makes `text` the text of GPU work that has these details.
     #[inline]
@@ -383,9 +438,9 @@ impl Details {
         text.extend_from_slice(range);
     }
 
-    /// Splits the text of GPU work into its details, its capture range and its range.
+    /// Splits the text of GPU work.
     #[inline]
-    pub fn read_text<'a>(origin: &Origin, text: &'a [u8]) -> Option<(Self, Option<&'a [u8]>, &'a [u8])> {
+    pub fn read_text<'a>(origin: &Origin, text: &'a [u8]) -> Option<WorkText<'a>> {
         if origin.has_details == 0 {
             return Some((Self::default(), None, text));
         }

@@ -22,6 +22,10 @@ pub enum Type {
     Category,
     /// Text that does not.
     Text,
+    /// A floating-point number of 64 bits.
+    Float,
+    /// Bytes.
+    Blob,
 }
 
 /// A column.
@@ -68,6 +72,8 @@ impl Table {
                 Type::Bool => DataType::Boolean,
                 Type::Category => DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()),
                 Type::Text => DataType::Utf8,
+                Type::Float => DataType::Float64,
+                Type::Blob => DataType::LargeBinary,
             };
             Field::new(column.name, type_, true)
         });
@@ -83,6 +89,8 @@ impl Table {
                 Type::Bool => ("bool", "boolean", json!(null)),
                 Type::Category => ("categorical", "int32", json!({"num_categories": 0, "ordered": false})),
                 Type::Text => ("unicode", "object", json!(null)),
+                Type::Float => ("float64", "float64", json!(null)),
+                Type::Blob => ("bytes", "object", json!(null)),
             };
             json!({
                 "name": name, "field_name": name, "metadata": metadata,
@@ -103,6 +111,8 @@ pub fn markdown(columns: &[Column]) -> String {
             Type::Bool => "boolean",
             Type::Category => "category",
             Type::Text => "text",
+            Type::Float => "float",
+            Type::Blob => "bytes",
         };
         format!("| `{}` | {type_} | {} |\n", column.name, column.doc.trim())
     });
@@ -149,7 +159,7 @@ macro_rules! tables {
             pub struct Row<'a> { $($(#[doc = $column_doc])+ pub $column: Option<cell_type!($type, 'a)>,)* }
 
             impl Row<'_> {
-                /// The row with null for all text, so that it borrows nothing.
+                /// The row with null for all text and bytes, so that it borrows nothing.
                 pub fn without_text(&self) -> Row<'static> {
                     Row { $($column: schema::unless_text!($type, self.$column),)* }
                 }
@@ -185,6 +195,8 @@ macro_rules! cell_type {
     (Bool, $a:lifetime) => { bool };
     (Category, $a:lifetime) => { &$a str };
     (Text, $a:lifetime) => { &$a str };
+    (Float, $a:lifetime) => { f64 };
+    (Blob, $a:lifetime) => { &$a [u8] };
 }
 
 macro_rules! unless_text {
@@ -192,6 +204,9 @@ macro_rules! unless_text {
         None
     };
     (Text, $value:expr) => {
+        None
+    };
+    (Blob, $value:expr) => {
         None
     };
     ($type:ident, $value:expr) => {

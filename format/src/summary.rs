@@ -1,6 +1,6 @@
 //! What is printed when a collection ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::path::Path;
 
@@ -55,7 +55,15 @@ pub struct Report {
     pub ranges: u64,
     /// Rows of `api_calls`.
     pub calls: u64,
-    /// Rows of those four with status `unfinished`.
+    /// Rows of `counters` and `counter_samples`.
+    pub counter_values: u64,
+    /// PC samples.
+    pub pc_samples: u64,
+    /// Rows of `thread_traces`.
+    pub thread_traces: u64,
+    /// What was asked for and could not be had, and why.
+    pub not_collected: BTreeSet<String>,
+    /// Rows with status `unfinished`.
     pub unfinished: u64,
     /// Rows with status `untimed`.
     pub untimed: u64,
@@ -82,6 +90,10 @@ impl Report {
         self.copies += rest.copies;
         self.ranges += rest.ranges;
         self.calls += rest.calls;
+        self.counter_values += rest.counter_values;
+        self.pc_samples += rest.pc_samples;
+        self.thread_traces += rest.thread_traces;
+        self.not_collected.extend(rest.not_collected);
         self.unfinished += rest.unfinished;
         self.untimed += rest.untimed;
         rest.usage.into_iter().for_each(|(name, usage)| self.usage.entry(name).or_default().add(usage));
@@ -121,8 +133,11 @@ pub fn summary(dataset: &Path, run_id: i64, reports: &[Report], quiet: bool) -> 
             lines.push("lost: nothing".into());
         }
     }
+    let not_collected: BTreeSet<_> = reports.iter().flat_map(|report| &report.not_collected).collect();
+    losses.retain(|(_, cause), _| cause != "not_collected" || not_collected.is_empty());
     lines.extend(losses.iter().map(|((table, cause), lost)| describe_loss(table, cause, *lost)));
-    let failures: std::collections::BTreeSet<_> = reports.iter().flat_map(|report| &report.failure).collect();
+    lines.extend(not_collected.into_iter().cloned());
+    let failures: BTreeSet<_> = reports.iter().flat_map(|report| &report.failure).collect();
     lines.extend(failures.iter().map(|failure| format!("the trace is incomplete: {failure}")));
     if reports.iter().any(|report| report.needs_recovery)
         || Recovery::new(&Dataset::at(dataset), &[]).is_needed()
@@ -142,7 +157,7 @@ pub fn summary(dataset: &Path, run_id: i64, reports: &[Report], quiet: bool) -> 
 fn no_work(reports: &[Report]) -> Vec<String> {
     let reasons: &[&str] = if reports.iter().any(|report| report.attached) {
         &[
-            "no GPU work was seen. The GPU runtime started, but no kernel or copy that --trace selects was run.",
+            "no GPU work was seen. The GPU runtime started, but no kernel or copy that --trace and the filters select was run.",
         ]
     } else {
         &[
@@ -163,8 +178,15 @@ pub fn describe_rows(report: &Report) -> String {
         counted(report.copies, "copy", "copies"),
         counted(report.ranges, "range", "ranges"),
     );
-    if report.calls > 0 {
-        write!(text, ", {}", counted(report.calls, "API call", "API calls")).ok();
+    for (count, one, many) in [
+        (report.calls, "API call", "API calls"),
+        (report.counter_values, "counter value", "counter values"),
+        (report.pc_samples, "PC sample", "PC samples"),
+        (report.thread_traces, "block of thread trace", "blocks of thread trace"),
+    ] {
+        if count > 0 {
+            write!(text, ", {}", counted(count, one, many)).ok();
+        }
     }
     for (count, status) in [(report.unfinished, "unfinished"), (report.untimed, "untimed")] {
         if count > 0 {

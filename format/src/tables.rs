@@ -11,7 +11,7 @@ tables! {
         gpu: Int,
         /// A stable id of the device or partition.
         device_id: Int,
-        /// Counts the process's dispatches, from 1. A gap is a lost record.
+        /// Counts the process's dispatches that pass the filters, from 1. A gap is a lost record, or a launch that failed.
         dispatch_id: Delta,
         /// Joins `kernel_symbols`.
         kernel_id: Int,
@@ -80,7 +80,7 @@ tables! {
         wave_size: Int,
         /// The completion signal that the program gave the packet, if any.
         signal_handle: Int,
-        /// Whether a profiler made it run alone.
+        /// Whether counting, sampling or thread tracing made it run alone, so that its times are not typical.
         serialized: Bool,
         /// Whether it is one of the runtime's own kernels (`__amd_rocclr_*`).
         internal: Bool,
@@ -333,7 +333,7 @@ tables! {
     }
 
     /// One row per kernel and load: a kernel on four GPUs has four. On CUDA, only kernels that ran have rows,
-    /// and there are no addresses, code objects or times.
+    /// and there are no addresses, and code objects and times only with PC samples.
     kernel_symbols {
         /// As in `kernels`.
         gpu: Int,
@@ -371,7 +371,7 @@ tables! {
         unload_ns: Delta,
     }
 
-    /// One row per module loaded on a GPU.
+    /// One row per module loaded on a GPU. On CUDA, one per cubin that has PC samples, with no GPU or addresses.
     code_objects {
         /// As in `kernels`.
         gpu: Int,
@@ -393,6 +393,129 @@ tables! {
         load_ns: Delta,
         /// When it was unloaded. Null if it never was.
         unload_ns: Delta,
+        /// Its ELF file, if PC samples or thread traces need it.
+        data: Blob,
+    }
+
+    /// One row per dispatch, counter and instance, with `--pmc` or `-i`.
+    counters {
+        /// As in `kernels`.
+        gpu: Int,
+        /// As in `kernels`.
+        device_id: Int,
+        /// Joins `kernels`.
+        dispatch_id: Delta,
+        /// The vendor's name. Joins `counter_info`.
+        counter: Category,
+        /// Which instance, sorted by name, as `INSTANCE=3,XCC=1`. Null if the counter has only one.
+        dimensions: Category,
+        /// The value. Null if it could not be measured.
+        value: Float,
+    }
+
+    /// One row per period, counter and instance, with `--sample-counters`. It covers all that ran on the GPU.
+    counter_samples {
+        /// As in `kernels`.
+        gpu: Int,
+        /// As in `kernels`.
+        device_id: Int,
+        /// When the period began. For SPM, the time of the sample, if the sdk gives it on the host's clock.
+        start_ns: Delta,
+        /// Its length. Null for SPM.
+        duration_ns: Delta,
+        /// For SPM, which samples one dispatch at a time: joins `kernels`.
+        dispatch_id: Delta,
+        /// For SPM, the sample's timestamp as the sdk gives it.
+        gpu_timestamp: Delta,
+        /// As in `counters`.
+        counter: Category,
+        /// As in `counters`.
+        dimensions: Category,
+        /// The value for that period alone. Null if it could not be measured.
+        value: Float,
+    }
+
+    /// One row per GPU and counter that is collected on it.
+    counter_info {
+        /// As in `kernels`.
+        gpu: Int,
+        /// As in `kernels`.
+        device_id: Int,
+        /// The vendor's name.
+        name: Text,
+        /// The vendor's description.
+        description: Text,
+        /// How it is derived from other counters. NVIDIA does not say.
+        expression: Text,
+        /// The unit of the hardware that counts it. Null for a derived counter on AMD.
+        block: Text,
+        /// How many counters that block reads in one pass, where a trial shows a limit.
+        block_counters: Int,
+        /// How many values it has each time.
+        instances: Int,
+        /// The first pass that reads it, from 1. Null if the vendor divides the counters into several.
+        pass: Int,
+    }
+
+    /// One row per sample on AMD, and per count of like samples on NVIDIA, with `--pc-sampling`.
+    pc_samples {
+        /// As in `kernels`.
+        gpu: Int,
+        /// As in `kernels`.
+        device_id: Int,
+        /// Joins `kernels`. Null for NVIDIA's `continuous` method.
+        dispatch_id: Delta,
+        /// Joins `kernel_symbols`: the kernel that the address is in or, on AMD, that called the function that it is in.
+        kernel_id: Int,
+        /// Joins `code_objects`.
+        code_object_id: Int,
+        /// From the code object's load address on AMD, and from the function's start on NVIDIA. Joins `source_lines`.
+        pc_offset: Int,
+        /// When it was taken. AMD warns that it may be inexact. Null on NVIDIA.
+        time_ns: Delta,
+        /// How many samples the row stands for.
+        samples: Int,
+        /// Whether the wave issued its instruction. Null for `host_trap`.
+        issued: Bool,
+        /// Why it did not, in the vendor's words, such as `waitcnt` or `long_scoreboard`. If it did: `selected` on
+        /// NVIDIA, and null on AMD.
+        stall_reason: Category,
+        /// Such as `valu` or `lds`. Only for `stochastic`.
+        instruction_type: Category,
+        /// The instruction in words. No backend disassembles, so it is null.
+        instruction: Category,
+        /// The active lanes, bit-cast. Null on NVIDIA.
+        exec_mask: Int,
+        /// Which shader engine of its die. Null on NVIDIA.
+        shader_engine: Int,
+    }
+
+    /// One row per sampled address and kernel. Join `pc_samples` on the first three columns.
+    source_lines {
+        /// As in `pc_samples`.
+        code_object_id: Int,
+        /// As in `pc_samples`.
+        kernel_id: Int,
+        /// As in `pc_samples`.
+        pc_offset: Delta,
+        /// The source file. Null unless it was compiled with `-g` on AMD, or `-lineinfo` on NVIDIA.
+        file: Category,
+        /// The line, from 1.
+        line: Int,
+    }
+
+    /// One row per dispatch and shader engine, with `--att`.
+    thread_traces {
+        /// As in `kernels`.
+        gpu: Int,
+        /// As in `kernels`.
+        device_id: Int,
+        /// Joins `kernels`.
+        dispatch_id: Delta,
+        /// Its number in `--att-shader-engine-mask`.
+        shader_engine: Int,
+        /// The hardware's own bytes, for AMD's decoder.
+        data: Blob,
     }
 
     /// One row per process that used a GPU or a marker.
@@ -450,7 +573,8 @@ tables! {
         /// could not follow the work; `vendor_dropped`, if the vendor's library had no buffer for it; `unreadable`,
         /// if such a buffer was cut off or held an unknown kind; `taken_over`, if another tool took the records;
         /// `unflushed`, if the process ended while CUPTI held some; `vendor_error`; `after_exit`, if it was launched
-        /// after rocprofiler-sdk had shut down; `max_size`, if they were the oldest
+        /// after rocprofiler-sdk had shut down; `not_collected`, if counters or samples could not be had, as `diagnostics`
+        /// explains; `invalid`, for samples that the hardware spoilt; `partial`, if only part of a large value arrived; `max_size`, if they were the oldest
         /// under `--max-size`; `files_removed`, if someone removed them during the run; `write_failed`; or `internal_error`.
         cause: Category,
         /// How many. Null if that cannot be known.

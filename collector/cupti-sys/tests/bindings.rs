@@ -7,6 +7,12 @@ use std::{env, fs, io};
 const INPUT: &str = "
 #define NVTX_NO_IMPL
 #include <cupti.h>
+#include <cupti_pcsampling.h>
+#include <cupti_pmsampling.h>
+#include <cupti_profiler_host.h>
+#include <cupti_profiler_target.h>
+#include <cupti_range_profiler.h>
+#include <cupti_target.h>
 #include <nvtx3/nvToolsExt.h>
 ";
 
@@ -14,20 +20,31 @@ const INPUT: &str = "
 const TYPES: &[&str] = &[
     "CUpti_Activity(Kernel8|Memcpy5|MemcpyPtoP4|Memset4|Memory3|Device4|Overhead)",
     "CUpti_Activity(MemcpyKind|LaunchType|ThreadIdType|Flag)",
-    "CUpti_(Callback|Resource|Graph|State)Data",
+    "CUpti_(Callback|Resource|ModuleResource|Graph|State)Data",
+    "CUpti_(Device_GetChipName|Profiler_(Initialize|DeviceSupported|GetCounterAvailability))_Params",
+    "CUpti_Profiler_Host_(Initialize|Deinitialize|ConfigAddMetrics|EvaluateToGpuValues)_Params",
+    "CUpti_Profiler_Host_Get(SupportedChips|BaseMetrics|SubMetrics|MetricProperties|ConfigImage(Size)?|NumOfPasses)_Params",
+    "CUpti_(RangeProfiler|PmSampling)_(SetConfig|Enable|Disable|Start|Stop|DecodeData|GetCounter.*|CounterDataImage_.*)_Params",
+    "CUpti_PmSampling_CounterData_GetSampleInfo_Params",
+    "CUpti_PCSampling(Data|.*Params)",
+    "CUpti_Get(CubinCrc|SassToSourceCorrelation)Params",
     "CUpti_(CallbackFunc|CallbackIdResource|CallbackIdState|SubscriberHandle|SubscriberParams)",
     "CUpti_BuffersCallback(Request|Complete)Func",
     "Nvtx(GetExportTableFunc_t|ExportTableID|ExportTableCallbacks|CallbackIdCore|CallbackIdCore2)",
     "nvtx(EventAttributes|MessageType)_t",
 ];
 
-const CONSTANTS: &[&str] = &["CUPTI_OLD_SUBSCRIBER_NAME_MIN_LEN"];
+const CONSTANTS: &[&str] = &["CUPTI_OLD_SUBSCRIBER_NAME_MIN_LEN", "CUPTI_STALL_REASON_STRING_SIZE"];
 
 /// Only pointed to.
 const OPAQUE: &str = "CUaccessPolicyWindow_st";
 
 fn generate(include: &Path) -> String {
+    // One header includes C++'s `string`, and uses nothing of it.
+    let stubs = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cupti-stubs");
+    fs::create_dir_all(&stubs).and_then(|()| fs::write(stubs.join("string"), "")).unwrap();
     bindgen::builder()
+        .clang_arg(format!("-I{}", stubs.display()))
         .header_contents("input.h", INPUT)
         .clang_arg(format!("-I{}", include.display()))
         .allowlist_type(TYPES.join("|"))

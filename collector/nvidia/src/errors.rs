@@ -24,7 +24,10 @@ pub fn explain(code: u32) -> String {
             Some(OTHER_RELEASE),
         ),
         21 => ("invalid kind", None),
-        26 => ("hardware busy", Some("stop the other profiler, or run `dcgmi profile --pause`")),
+        26 => (
+            "hardware busy: DCGM or another profiler has the counters",
+            Some("run `dcgmi profile --pause`, or stop that profiler"),
+        ),
         27 => ("not supported", None),
         33 | 40 => {
             ("not allowed on this virtual GPU", Some("have profiling enabled for the virtual machine"))

@@ -55,37 +55,6 @@ impl Default for hip_api_trace_data_t {
         }
     }
 }
-pub const ROCP_REG_SUCCESS: rocprofiler_register_error_code_t = 0;
-pub const ROCP_REG_NO_TOOLS: rocprofiler_register_error_code_t = 1;
-pub const ROCP_REG_ROCPROFILER_ERROR: rocprofiler_register_error_code_t = 6;
-pub type rocprofiler_register_error_code_t = ::core::ffi::c_uint;
-#[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
-pub struct rocprofiler_register_library_indentifier_t {
-    pub handle: u64,
-}
-pub type rocprofiler_register_import_func_t = ::core::option::Option<
-    unsafe extern "C" fn() -> u32,
->;
-pub type rocprofiler_register_library_api_table_fn = ::core::option::Option<
-    unsafe extern "C" fn(
-        name: *const ::core::ffi::c_char,
-        import: rocprofiler_register_import_func_t,
-        version: u32,
-        tables: *mut *mut ::core::ffi::c_void,
-        count: u64,
-        id: *mut rocprofiler_register_library_indentifier_t,
-    ) -> rocprofiler_register_error_code_t,
->;
-pub type rocprofiler_set_api_table_fn = ::core::option::Option<
-    unsafe extern "C" fn(
-        name: *const ::core::ffi::c_char,
-        version: u64,
-        instance: u64,
-        tables: *mut *mut ::core::ffi::c_void,
-        count: u64,
-    ) -> ::core::ffi::c_int,
->;
 pub const ROCPROFILER_STATUS_SUCCESS: rocprofiler_status_t = 0;
 pub type rocprofiler_status_t = ::core::ffi::c_uint;
 #[repr(C)]
@@ -754,6 +723,7 @@ impl Default for v0_rocprofiler_buffer_tracing_memory_allocation_record_t {
         }
     }
 }
+pub const v0_ROCPROFILER_PC_SAMPLING_RECORD_HOST_TRAP_V0_SAMPLE: u32 = 1;
 pub const v1_ROCPROFILER_BUFFER_TRACING_MEMORY_ALLOCATION: u32 = 16;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -869,3 +839,435 @@ impl Default for v1_rocprofiler_buffer_tracing_memory_allocation_record_t {
         }
     }
 }
+pub const v1_ROCPROFILER_PC_SAMPLING_RECORD_INVALID_SAMPLE: u32 = 1;
+pub const v1_ROCPROFILER_PC_SAMPLING_RECORD_HOST_TRAP_V0_SAMPLE: u32 = 2;
+pub const v1_ROCPROFILER_PC_SAMPLING_RECORD_STOCHASTIC_V0_SAMPLE: u32 = 3;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct v1_rocprofiler_pc_sampling_record_stochastic_v0_t {
+    pub size: u64,
+    pub unused_8: [u8; 2usize],
+    pub bits_10: u8,
+    pub hw_id: u64,
+    pub pc: rocprofiler_pc_t,
+    pub exec_mask: u64,
+    pub unused_48: [u32; 4usize],
+    pub timestamp: u64,
+    pub dispatch_id: u64,
+    pub unused_80: [u64; 2usize],
+    pub snapshot: u32,
+}
+pub const ROCPROFILER_BUFFER_CATEGORY_PC_SAMPLING: u32 = 2;
+pub const ROCPROFILER_BUFFER_CATEGORY_COUNTERS: u32 = 3;
+pub const ROCPROFILER_COUNTER_INFO_VERSION_0: u32 = 1;
+pub const ROCPROFILER_COUNTER_RECORD_VALUE: u32 = 2;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_counter_id_t {
+    pub handle: u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_counter_config_id_t {
+    pub handle: u64,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct rocprofiler_counter_info_v0_t {
+    pub id: rocprofiler_counter_id_t,
+    pub name: *const ::core::ffi::c_char,
+    pub description: *const ::core::ffi::c_char,
+    pub block: *const ::core::ffi::c_char,
+    pub expression: *const ::core::ffi::c_char,
+    pub bits_40: u64,
+}
+impl Default for rocprofiler_counter_info_v0_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct rocprofiler_counter_record_dimension_info_t {
+    pub name: *const ::core::ffi::c_char,
+    pub instance_size: usize,
+    pub id: u64,
+}
+impl Default for rocprofiler_counter_record_dimension_info_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_counter_record_t {
+    pub id: u64,
+    pub counter_value: f64,
+    pub dispatch_id: u64,
+    pub user_data: rocprofiler_user_data_t,
+    pub agent_id: rocprofiler_agent_id_t,
+}
+pub type rocprofiler_available_counters_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        agent: rocprofiler_agent_id_t,
+        counters: *mut rocprofiler_counter_id_t,
+        count: usize,
+        data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_iterate_agent_supported_counters_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        agent: rocprofiler_agent_id_t,
+        callback: rocprofiler_available_counters_cb_t,
+        data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_query_counter_info_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        counter: rocprofiler_counter_id_t,
+        version: u32,
+        info: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_available_dimensions_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        counter: rocprofiler_counter_id_t,
+        dimensions: *const rocprofiler_counter_record_dimension_info_t,
+        count: usize,
+        data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_iterate_counter_dimensions_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        counter: rocprofiler_counter_id_t,
+        callback: rocprofiler_available_dimensions_cb_t,
+        data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_query_record_counter_id_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        instance: u64,
+        counter: *mut rocprofiler_counter_id_t,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_query_record_dimension_position_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        instance: u64,
+        dimension: u64,
+        position: *mut usize,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_create_counter_config_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        agent: rocprofiler_agent_id_t,
+        counters: *mut rocprofiler_counter_id_t,
+        count: usize,
+        config: *mut rocprofiler_counter_config_id_t,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_destroy_counter_config_fn = ::core::option::Option<
+    unsafe extern "C" fn(config: rocprofiler_counter_config_id_t) -> rocprofiler_status_t,
+>;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_profile_counting_dispatch_data_t {
+    pub size: u64,
+    pub unused_8: [u64; 18usize],
+}
+pub type rocprofiler_profile_counting_dispatch_callback_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        dispatch: rocprofiler_profile_counting_dispatch_data_t,
+        config: *mut rocprofiler_counter_config_id_t,
+        user_data: *mut rocprofiler_user_data_t,
+        data: *mut ::core::ffi::c_void,
+    ),
+>;
+pub type counting_record_callback_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        dispatch: rocprofiler_profile_counting_dispatch_data_t,
+        records: *mut rocprofiler_counter_record_t,
+        count: usize,
+        user_data: rocprofiler_user_data_t,
+        data: *mut ::core::ffi::c_void,
+    ),
+>;
+pub type rocprofiler_configure_callback_dispatch_counting_service_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        context: rocprofiler_context_id_t,
+        on_dispatch: rocprofiler_profile_counting_dispatch_callback_t,
+        dispatch_data: *mut ::core::ffi::c_void,
+        on_records: counting_record_callback_t,
+        record_data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_device_counting_agent_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        context: rocprofiler_context_id_t,
+        config: rocprofiler_counter_config_id_t,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_device_counting_service_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        context: rocprofiler_context_id_t,
+        agent: rocprofiler_agent_id_t,
+        set_config: rocprofiler_device_counting_agent_cb_t,
+        data: *mut ::core::ffi::c_void,
+    ),
+>;
+pub type rocprofiler_configure_device_counting_service_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        context: rocprofiler_context_id_t,
+        buffer: rocprofiler_buffer_id_t,
+        agent: rocprofiler_agent_id_t,
+        callback: rocprofiler_device_counting_service_cb_t,
+        data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_sample_device_counting_service_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        context: rocprofiler_context_id_t,
+        user_data: rocprofiler_user_data_t,
+        flags: u32,
+        records: *mut rocprofiler_counter_record_t,
+        count: *mut usize,
+    ) -> rocprofiler_status_t,
+>;
+pub const ROCPROFILER_PC_SAMPLING_METHOD_STOCHASTIC: u32 = 1;
+pub const ROCPROFILER_PC_SAMPLING_METHOD_HOST_TRAP: u32 = 2;
+pub const ROCPROFILER_PC_SAMPLING_UNIT_CYCLES: u32 = 2;
+pub const ROCPROFILER_PC_SAMPLING_UNIT_TIME: u32 = 3;
+pub const ROCPROFILER_PC_SAMPLING_CONFIGURATION_FLAGS_INTERVAL_POW2: u64 = 1;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_pc_sampling_configuration_t {
+    pub size: u64,
+    pub method: u32,
+    pub unit: u32,
+    pub min_interval: usize,
+    pub max_interval: usize,
+    pub flags: u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_pc_t {
+    pub code_object_id: u64,
+    pub code_object_offset: u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_pc_sampling_record_host_trap_v0_t {
+    pub size: u64,
+    pub hw_id: u64,
+    pub pc: rocprofiler_pc_t,
+    pub exec_mask: u64,
+    pub timestamp: u64,
+    pub dispatch_id: u64,
+}
+pub type rocprofiler_available_pc_sampling_configurations_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        configurations: *const rocprofiler_pc_sampling_configuration_t,
+        count: usize,
+        data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_query_pc_sampling_agent_configurations_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        agent: rocprofiler_agent_id_t,
+        callback: rocprofiler_available_pc_sampling_configurations_cb_t,
+        data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_configure_pc_sampling_service_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        context: rocprofiler_context_id_t,
+        agent: rocprofiler_agent_id_t,
+        method: u32,
+        unit: u32,
+        interval: u64,
+        buffer: rocprofiler_buffer_id_t,
+        flags: ::core::ffi::c_int,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_get_pc_sampling_instruction_type_name_fn = ::core::option::Option<
+    unsafe extern "C" fn(type_: u32) -> *const ::core::ffi::c_char,
+>;
+pub type rocprofiler_get_pc_sampling_instruction_not_issued_reason_name_fn = ::core::option::Option<
+    unsafe extern "C" fn(reason: u32) -> *const ::core::ffi::c_char,
+>;
+pub const ROCPROFILER_THREAD_TRACE_PARAMETER_TARGET_CU: u32 = 0;
+pub const ROCPROFILER_THREAD_TRACE_PARAMETER_SHADER_ENGINE_MASK: u32 = 1;
+pub const ROCPROFILER_THREAD_TRACE_PARAMETER_BUFFER_SIZE: u32 = 2;
+pub const ROCPROFILER_THREAD_TRACE_PARAMETER_SIMD_SELECT: u32 = 3;
+pub const ROCPROFILER_THREAD_TRACE_CONTROL_NONE: u32 = 0;
+pub const ROCPROFILER_THREAD_TRACE_CONTROL_START_AND_STOP: u32 = 3;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_thread_trace_parameter_t {
+    pub type_: u32,
+    pub value: u64,
+    pub unused_16: u64,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct rocprofiler_thread_trace_shader_data_t {
+    pub size: u64,
+    pub data: *mut ::core::ffi::c_void,
+    pub data_size: u64,
+    pub shader_engine_id: i64,
+    pub chunk_index: u64,
+    pub read_offset: u64,
+    pub agent: rocprofiler_agent_id_t,
+    pub flags: u32,
+}
+impl Default for rocprofiler_thread_trace_shader_data_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct async_correlation_t {
+    pub unused_0: [u64; 2usize],
+}
+pub type rocprofiler_thread_trace_dispatch_callback_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        agent: rocprofiler_agent_id_t,
+        queue: rocprofiler_queue_id_t,
+        correlation: async_correlation_t,
+        kernel_id: u64,
+        dispatch_id: u64,
+        data: *mut ::core::ffi::c_void,
+        user_data: *mut rocprofiler_user_data_t,
+    ) -> u32,
+>;
+pub type rocprofiler_configure_dispatch_thread_trace_service_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        context: rocprofiler_context_id_t,
+        agent: rocprofiler_agent_id_t,
+        parameters: *mut rocprofiler_thread_trace_parameter_t,
+        count: usize,
+        on_dispatch: rocprofiler_thread_trace_dispatch_callback_t,
+        on_data: *const ::core::ffi::c_void,
+        data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub const ROCPROFILER_SPM_PARAMETER_TYPE_SAMPLE_INTERVAL_SCLK_CYCLES: u32 = 1;
+pub const ROCPROFILER_SPM_RECORD_FLAG_DATA_LOSS: u32 = 2;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_spm_available_configuration_t {
+    pub size: u64,
+    pub type_: u32,
+    pub interval: [u64; 2usize],
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_spm_parameters_t {
+    pub size: u64,
+    pub type_: u32,
+    pub value: u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_spm_counter_record_t {
+    pub size: u64,
+    pub dispatch_id: u64,
+    pub id: u64,
+    pub agent_id: rocprofiler_agent_id_t,
+    pub timestamp: u64,
+    pub value: f64,
+}
+pub type rocprofiler_spm_available_configurations_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        configurations: *mut *const rocprofiler_spm_available_configuration_t,
+        count: usize,
+        data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_spm_query_agent_configurations_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        agent: rocprofiler_agent_id_t,
+        callback: rocprofiler_spm_available_configurations_cb_t,
+        data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_spm_create_counter_config_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        agent: rocprofiler_agent_id_t,
+        counters: *mut rocprofiler_counter_id_t,
+        count: usize,
+        parameters: *mut *mut rocprofiler_spm_parameters_t,
+        parameter_count: usize,
+        config: *mut rocprofiler_counter_config_id_t,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_spm_dispatch_counting_service_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        dispatch: *const ::core::ffi::c_void,
+        config: *mut rocprofiler_counter_config_id_t,
+        user_data: *mut rocprofiler_user_data_t,
+        data: *mut ::core::ffi::c_void,
+    ),
+>;
+pub type rocprofiler_spm_dispatch_counting_record_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        dispatch: *const ::core::ffi::c_void,
+        records: *mut *const rocprofiler_spm_counter_record_t,
+        count: usize,
+        flags: u32,
+        user_data: rocprofiler_user_data_t,
+        data: *mut ::core::ffi::c_void,
+    ),
+>;
+pub type rocprofiler_spm_configure_callback_dispatch_service_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        context: rocprofiler_context_id_t,
+        on_dispatch: rocprofiler_spm_dispatch_counting_service_cb_t,
+        dispatch_data: *mut ::core::ffi::c_void,
+        on_records: rocprofiler_spm_dispatch_counting_record_cb_t,
+        record_data: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub const ROCP_REG_SUCCESS: rocprofiler_register_error_code_t = 0;
+pub const ROCP_REG_NO_TOOLS: rocprofiler_register_error_code_t = 1;
+pub const ROCP_REG_ROCPROFILER_ERROR: rocprofiler_register_error_code_t = 6;
+pub type rocprofiler_register_error_code_t = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rocprofiler_register_library_indentifier_t {
+    pub handle: u64,
+}
+pub type rocprofiler_register_import_func_t = ::core::option::Option<
+    unsafe extern "C" fn() -> u32,
+>;
+pub type rocprofiler_register_library_api_table_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        name: *const ::core::ffi::c_char,
+        import: rocprofiler_register_import_func_t,
+        version: u32,
+        tables: *mut *mut ::core::ffi::c_void,
+        count: u64,
+        id: *mut rocprofiler_register_library_indentifier_t,
+    ) -> rocprofiler_register_error_code_t,
+>;
+pub type rocprofiler_set_api_table_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        name: *const ::core::ffi::c_char,
+        version: u64,
+        instance: u64,
+        tables: *mut *mut ::core::ffi::c_void,
+        count: u64,
+    ) -> ::core::ffi::c_int,
+>;

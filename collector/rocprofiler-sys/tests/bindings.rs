@@ -4,8 +4,8 @@ mod support;
 
 const INPUT: &str = "
 #include <hip.h>
+#include <profiling.h>
 #include <register.h>
-#include <sdk.h>
 ";
 
 #[test]
@@ -13,7 +13,7 @@ fn committed_bindings_match_our_headers() {
     let fresh = bindgen::builder()
         .header_contents("input.hpp", INPUT)
         .clang_args(["-xc++", "-std=c++17", "-I", support::CRATE])
-        .allowlist_file(r".*/(hip|register|sdk)\.h")
+        .allowlist_file(r".*/(hip|profiling|register|sdk)\.h")
         .with_codegen_config(bindgen::CodegenConfig::TYPES | bindgen::CodegenConfig::VARS)
         .prepend_enum_name(false)
         .derive_default(true)

@@ -6,8 +6,8 @@
 
 namespace ours {
 #include "hip.h"
+#include "profiling.h"
 #include "register.h"
-#include "sdk.h"
 }  // namespace ours
 
 template <class T>

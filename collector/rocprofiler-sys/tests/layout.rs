@@ -20,6 +20,8 @@ const HEADERS: &[&str] = &[
     "rocprofiler-sdk/buffer.h",
     "rocprofiler-sdk/buffer_tracing.h",
     "rocprofiler-sdk/callback_tracing.h",
+    "rocprofiler-sdk/experimental/spm.h",
+    "rocprofiler-sdk/experimental/thread_trace.h",
     "rocprofiler-sdk/external_correlation.h",
     "rocprofiler-sdk/internal_threading.h",
     "rocprofiler-sdk/marker/api_id.h",
@@ -49,7 +51,9 @@ fn claims(abi: &str) -> Vec<Claim> {
     for line in BINDINGS.lines().filter(|line| line.trim_start().starts_with("pub ")) {
         let [first, second] = [1, 2].map(|n| words(line).nth(n).unwrap_or_default());
         if line.starts_with(' ') {
-            if let Some((space, name)) = record.as_ref().filter(|_| !first.starts_with("unused_")) {
+            if let Some((space, name)) =
+                record.as_ref().filter(|_| !first.starts_with("unused_") && !first.starts_with("bits_"))
+            {
                 claim(*name, format!("FIELD({space}, {name}, {})", first.trim_end_matches('_')));
             }
             continue;
@@ -108,11 +112,21 @@ fn assert_only_absent(absent: &BTreeSet<&str>, parts: &[&str]) {
 #[test]
 fn bindings_match_the_installed_rocm() {
     let Some(include) = support::installed("rocprofiler-sdk/rocprofiler.h") else { return };
-    // 0.x lacks the first three, and register's header is a package of its own.
-    assert_only_absent(
-        &check(&include),
-        &["stream", "memory_allocation", "async_correlation", "rocprofiler_register"],
-    );
+    let absent = check(&include);
+    // Register's header is a package of its own, and the others came after 7.0 or were renamed in it.
+    let mut parts = vec!["rocprofiler_register", "_spm_", "shader_data", "profile_counting"];
+    if absent.contains("rocprofiler_create_counter_config") {
+        parts.extend([
+            "stream",
+            "memory_allocation",
+            "async_correlation",
+            "counter",
+            "counting",
+            "pc_",
+            "thread_trace",
+        ]);
+    }
+    assert_only_absent(&absent, &parts);
 }
 
 #[test]
@@ -129,6 +143,12 @@ fn bindings_match_the_pinned_headers() {
         "memory_allocation_record",
         "memory_copy_record",
         "rocprofiler_register",
+        "counter",
+        "counting",
+        "dimension",
+        "pc_",
+        "_spm_",
+        "thread_trace",
     ];
     assert_only_absent(&absent, &trimmed_away);
 }

@@ -26,6 +26,7 @@ pub enum Role {
     Wait,
     Allocate,
     BeginCapture,
+    EndCapture,
     Instantiate,
     DestroyStream,
     CreateContext,
@@ -88,6 +89,7 @@ fn role(name: &str) -> Role {
         "MemCreate" | "MemRelease" | "HostRegister" | "HostUnregister" | "MemHostRegister"
         | "MemHostUnregister" | "ArrayCreate" | "Array3DCreate" | "ArrayDestroy" => Role::Allocate,
         _ if starts(&["StreamBeginCapture"]) => Role::BeginCapture,
+        "StreamEndCapture" => Role::EndCapture,
         _ if starts(&["GraphInstantiate", "GraphExecUpdate", "GraphClone"]) => Role::Instantiate,
         "StreamDestroy" => Role::DestroyStream,
         "CtxCreate" | "DevicePrimaryCtxRetain" => Role::CreateContext,

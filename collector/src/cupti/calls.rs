@@ -8,6 +8,7 @@ use gprofcollect_format::records::{Domain, QueueOperation};
 use super::Backend;
 use super::functions::causes_rows;
 use super::launches::{Launch, Name};
+use super::verdicts::{Site, Verdict, Verdicts};
 use crate::api::{self, Function, Role};
 use crate::guard::locked;
 use crate::local;
@@ -40,7 +41,12 @@ thread_local! {
 impl Backend {
     /// Returns a word for [`leaving`](Self::leaving).
     #[inline]
-    pub fn entering(&self, function: &Function, correlation: u32) -> u64 {
+    pub fn entering<'a>(
+        &self,
+        function: &Function,
+        correlation: u32,
+        site: impl FnOnce() -> Site<'a>,
+    ) -> u64 {
         let correlation_id = self.launches.widen_current(correlation);
         THREAD.with(|thread| {
             let nested = function.domain == Domain::CUDA_DRIVER && thread.outer.get() == correlation_id;
@@ -57,7 +63,12 @@ impl Backend {
             {
                 thread.events.set(Some(self.buffers.events()));
             }
+            let verdict = self
+                .verdicts
+                .as_ref()
+                .map_or(Some(Verdict::default()), |verdicts| self.select(verdicts, function, site()));
             let notes = causes_rows(function.role, self.session.trace)
+                && verdict.is_some()
                 && thread.noted.replace(correlation_id) != correlation_id;
             let records = function.is_recorded(nested);
             if !notes && !records {
@@ -68,7 +79,13 @@ impl Backend {
                 let launch = notes.then(|| {
                     let name =
                         self.launches.name(&thread.named, origin.range_id, local.range().unwrap_or_default());
-                    Launch { correlation_id, external_id: local.external_id(), origin, name }
+                    Launch {
+                        correlation_id,
+                        external_id: local.external_id(),
+                        origin,
+                        name,
+                        verdict: verdict.unwrap_or_default(),
+                    }
                 });
                 let call = (origin, correlation_id);
                 (launch, if records { api::begin(self.session, local, function, call, |_| ()) } else { 0 })
@@ -76,6 +93,23 @@ impl Backend {
             launch.into_iter().for_each(|launch| self.note(launch));
             handle
         })
+    }
+
+    /// The driver's calls have the context and the kernel. `None` for a runtime's launch that is left to those.
+    fn select(&self, verdicts: &Verdicts, function: &Function, site: Site<'_>) -> Option<Verdict> {
+        let is_judged = verdicts.by_launch && function.role == Role::Launch;
+        if function.domain != Domain::CUDA_DRIVER {
+            return (!is_judged).then(Verdict::default);
+        }
+        if function.role == Role::BeginCapture {
+            verdicts.capture_changed(true);
+        }
+        if let Some((profiling, context)) =
+            self.profiling.as_ref().zip(site.context).filter(|_| function.role.submits())
+        {
+            profiling.entering(self, context, function.role != Role::Submit);
+        }
+        Some(if is_judged { self.judge(verdicts, site) } else { Verdict::default() })
     }
 
     #[inline]
@@ -90,6 +124,15 @@ impl Backend {
     /// The first call of a program begins before there is a subscriber, so `word` may be anything.
     #[inline]
     pub fn leaving(&self, function: &Function, correlation: u32, word: u64, result: Option<u32>) {
+        if let Some(verdicts) = self.verdicts.as_ref().filter(|_| function.domain == Domain::CUDA_DRIVER) {
+            match (function.role, result == Some(0)) {
+                (Role::BeginCapture, false) | (Role::EndCapture, _) => verdicts.capture_changed(false),
+                (Role::Launch | Role::LaunchGraph, has_launched) => {
+                    self.profiling.iter().for_each(|profiling| profiling.leaving(self, has_launched))
+                }
+                _ => {}
+            }
+        }
         if function.is_recorded(false) {
             api::end(self.session, word, self.launches.widen_current(correlation), result);
         }

@@ -209,6 +209,7 @@ impl Backend {
         if self.may_flush() {
             // Few flushes, for the sake of a tool that may have taken over.
             wait_until(EXIT_PATIENCE, || self.flush(false).unwrap_or(true));
+            self.profiling.iter().for_each(|profiling| profiling.finish());
             let loan = self.buffers.next_loan();
             flusher.is_forcing.store(true, SeqCst);
             match self.flush(true) {
@@ -226,6 +227,10 @@ impl Backend {
         }
         // That loss has its row already.
         if !self.may_flush() {
+            self.profiling
+                .iter()
+                .filter(|_| !flusher.has_given_up.load(SeqCst))
+                .for_each(|profiling| profiling.finish());
             Held::default().store(&flusher.held, 0);
         }
         locked(&self.intake).finish(&self.launches);

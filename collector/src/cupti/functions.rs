@@ -25,6 +25,8 @@ impl Functions {
         let is_needed = |function: &Function| {
             function.is_recorded(false)
                 || causes_rows(function.role, options.trace)
+                || (matches!(function.role, Role::BeginCapture | Role::EndCapture)
+                    && (options.filter.counts() || options.hardware.mode().is_some()))
                 || matches!(function.role, Role::Instantiate | Role::CreateContext | Role::EndContext)
         };
         Self(DOMAINS.map(|(vendor_domain, domain)| {

@@ -12,7 +12,10 @@ use nix::errno::Errno;
 
 use super::activity::Records;
 use super::buffers::{BUFFER_BYTES, SLACK_BYTES};
-use super::{BACKEND, Backend, attach, recording};
+use super::library::Context;
+use super::verdicts::Site;
+use super::{BACKEND, Backend, attach, profiling, recording};
+use crate::api::Role;
 use crate::guard::guarded;
 use crate::{host, session};
 
@@ -51,6 +54,9 @@ pub unsafe extern "C" fn callback(
     data: *const c_void,
 ) {
     let Some(backend) = recording().filter(|_| !data.is_null()) else { return };
+    if backend.profiling.is_some() && profiling::is_inside() && domain != CUPTI_CB_DOMAIN_STATE {
+        return;
+    }
     let errno = Errno::last_raw();
     // SAFETY: the domain says what CUPTI has passed, and that is valid during the callback.
     guarded(|| unsafe {
@@ -77,7 +83,13 @@ unsafe fn api(backend: &Backend, domain: CUpti_CallbackDomain, id: u32, data: &C
     // SAFETY: CUPTI keeps this word for us from a call's entry to its exit.
     let kept = unsafe { data.correlationData.as_mut() };
     if data.callbackSite == CUPTI_API_ENTER {
-        let word = backend.entering(function, data.correlationId);
+        // SAFETY: a launch has null or its kernel's name there.
+        let name =
+            || if function.role == Role::Launch { unsafe { host::text(data.symbolName) } } else { b"" };
+        let word = backend.entering(function, data.correlationId, || Site {
+            context: Context::new(data.context),
+            name: name(),
+        });
         kept.into_iter().for_each(|kept| *kept = word);
     } else {
         // SAFETY: at its exit, a function that returns a status has that there.
@@ -100,7 +112,29 @@ unsafe fn resource(backend: &Backend, id: u32, data: &CUpti_ResourceData) {
         let stream = || backend.cupti.stream_ids(data.context, data.resourceHandle.stream);
         let graph = || data.resourceDescriptor.cast::<CUpti_GraphData>().as_ref();
         let node = || backend.cupti.node_id(graph()?.node);
+        let profiled = backend.profiling.as_ref().zip(Context::new(data.context));
+        let cubin = || {
+            let module = data
+                .resourceDescriptor
+                .cast::<CUpti_ModuleResourceData>()
+                .as_ref()
+                .filter(|module| !module.pCubin.is_null());
+            module.map(|module| std::slice::from_raw_parts(module.pCubin.cast(), module.cubinSize))
+        };
         match id {
+            CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING => profiled
+                .into_iter()
+                .for_each(|(profiling, context)| profiling.context_ending(backend, context)),
+            CUPTI_CBID_RESOURCE_MODULE_LOADED => backend
+                .profiling
+                .iter()
+                .zip(cubin())
+                .for_each(|(profiling, cubin)| profiling.module_loaded(cubin)),
+            CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING => {
+                if let Some(((profiling, context), cubin)) = profiled.zip(cubin()) {
+                    profiling.module_unloading(backend, context, cubin);
+                }
+            }
             CUPTI_CBID_RESOURCE_CONTEXT_CREATED => backend.flusher.context_created(),
             CUPTI_CBID_RESOURCE_STREAM_CREATED => backend.stream_changed(QueueOperation::CREATE, stream()),
             CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING => {

@@ -4,13 +4,13 @@ use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cupti_sys::*;
-use foldhash::HashMap;
+
 use gprofcollect_format::clock::Pair;
 use gprofcollect_format::pool::Producer;
 use gprofcollect_format::records::{
     Allocation, Attributes, CacheSplit, Details, Device, Direction, Dispatch, Kernel, Memory,
     MemoryOperation, Origin, Outcome, Overhead, Place, Queue, QueueOperation, Record, Resources, Severity,
-    Status, Symbol, Transfer,
+    Status, Transfer,
 };
 use gprofcollect_nvidia::errors::explain;
 
@@ -18,8 +18,10 @@ use super::Backend;
 use super::activity::{Activity, Damage, Records};
 use super::devices::Devices;
 use super::graphs::Graphs;
-use super::launches::{Launches, Name};
+use super::launches::{Launch, Launches, Name};
 use super::noted::{Noted, UNREPORTED};
+use super::symbols::Symbols;
+use super::verdicts::Verdict;
 use super::wall::Wall;
 use crate::guard::locked;
 use crate::session::Session;
@@ -52,12 +54,11 @@ macro_rules! work {
 pub struct Intake {
     session: &'static Session,
     producer: Producer<'static>,
-    wall: Wall,
+    pub wall: Wall,
     launches: Noted,
     pub graphs: Graphs,
-    devices: Devices,
-    /// By the name's text, since CUPTI may give one address to another name after a module is unloaded.
-    kernel_ids: HashMap<Box<[u8]>, Vec<(Device, Resources, u32)>>,
+    pub devices: Devices,
+    symbols: Symbols,
     /// Streams whose device has not been reported yet.
     waiting_streams: Vec<(Queue, u32)>,
 
@@ -175,7 +176,7 @@ impl Intake {
             launches: Noted::new(),
             graphs: Graphs::new(),
             devices: Devices::new(),
-            kernel_ids: HashMap::default(),
+            symbols: Symbols::default(),
             waiting_streams: Vec::new(),
 
             without_launch: 0,
@@ -238,11 +239,21 @@ impl Intake {
         self.producer.fetch(R::KIND, record.words(), text.as_bytes()).map(|entry| entry.release()).ok();
     }
 
+    #[inline]
+    fn launch_of(&mut self, backend: &Backend, work: &Work) -> (u64, Option<Launch>) {
+        let correlation_id = backend.launches.widen_reported(work.correlation);
+        (correlation_id, self.launches.get(correlation_id, work.graph_id != 0))
+    }
+
     /// Joins work to its launch and its graph node, and leaves its record's text in `self.text`.
     #[inline]
-    fn join(&mut self, backend: &Backend, work: Work, mut details: Details) -> (Outcome, Origin) {
-        let correlation_id = backend.launches.widen_reported(work.correlation);
-        let launch = self.launches.get(correlation_id, work.graph_id != 0);
+    fn join(
+        &mut self,
+        backend: &Backend,
+        work: Work,
+        (correlation_id, launch): (u64, Option<Launch>),
+        mut details: Details,
+    ) -> (Outcome, Origin) {
         let (origin, name) =
             launch.map_or((Origin::default(), Name::EMPTY), |launch| (launch.origin, launch.name));
         let is_named = backend.launches.read_name(name, &mut self.range);
@@ -289,7 +300,7 @@ impl Intake {
                     | CUPTI_ACTIVITY_LAUNCH_TYPE_COOPERATIVE_MULTI_DEVICE
             )
             .into(),
-            serialized: (record.kind == CUPTI_ACTIVITY_KIND_KERNEL).into(),
+            padding: 0,
         };
         let device = self.devices.get(record.deviceId).unwrap_or_default();
         let resources = Resources {
@@ -299,10 +310,28 @@ impl Intake {
             wave_size: 32,
             ..Resources::UNKNOWN
         };
+        let (work, load) = (work!(record), self.symbols.launched(backend, name, device, resources));
+        let launch = self.launch_of(backend, &work);
+        let mut verdict = launch.1.map(|launch| launch.verdict).unwrap_or_default();
+        if let Some(verdicts) = backend.verdicts.as_ref().filter(|_| verdict == Verdict::default()) {
+            let admitted = verdicts.selection.admit(load.selection_id, device);
+            backend
+                .profiling
+                .iter()
+                .zip(admitted)
+                .for_each(|(profiling, admitted)| profiling.missed(admitted));
+            verdict =
+                admitted.map_or(Verdict::REJECTED, |_| Verdict::taken(verdicts.next_dispatch_id(), false));
+        }
+        if verdict == Verdict::REJECTED {
+            return;
+        }
+        let offered = self.session.pool.offer(Kernel::KIND);
         let dispatch = Dispatch {
-            dispatch_id: self.session.pool.offer(Kernel::KIND),
+            dispatch_id: if backend.verdicts.is_some() { verdict.dispatch_id() } else { offered },
+            serialized: (verdict.is_serialized() || record.kind == CUPTI_ACTIVITY_KIND_KERNEL).into(),
             device,
-            kernel_id: self.kernel_id(name, device, resources),
+            kernel_id: load.kernel_id,
             grid: [record.gridX, record.gridY, record.gridZ].map(i32::cast_unsigned),
             shared_bytes: resources.shared_bytes.saturating_add(attributes.dynamic_shared_bytes),
             scratch_bytes: resources.scratch_bytes,
@@ -312,7 +341,7 @@ impl Intake {
             ..Dispatch::default()
         };
         let (outcome, origin) =
-            self.join(backend, work!(record), Details { attributes, ..Details::default() });
+            self.join(backend, work, launch, Details { attributes, ..Details::default() });
         self.emit_joined(&Kernel { outcome, origin, dispatch });
     }
 
@@ -321,15 +350,9 @@ impl Intake {
         self.producer.fetch(R::KIND, record.words(), &self.text).map(|entry| entry.release()).ok();
     }
 
-    #[inline]
-    fn kernel_id(&mut self, name: &[u8], device: Device, resources: Resources) -> u32 {
-        let mut loads = self.kernel_ids.get(name).into_iter().flatten();
-        loads.find(|load| (load.0, load.1) == (device, resources)).map(|load| load.2).unwrap_or_else(|| {
-            let symbol = |kernel_id| Symbol { kernel_id, device, resources, ..Symbol::default() };
-            let kernel_id = self.session.define(symbol, name) as u32;
-            self.kernel_ids.entry(name.into()).or_default().push((device, resources, kernel_id));
-            kernel_id
-        })
+    /// The id of a function that has PC samples.
+    pub fn sampled_kernel(&mut self, name: &[u8], device: Device, code_object_id: u64) -> u32 {
+        self.symbols.sampled(self.session, name, device, code_object_id)
     }
 
     fn place(&self, kind: impl Into<CUpti_ActivityMemoryKind>, device: Option<u32>) -> Place {
@@ -345,8 +368,12 @@ impl Intake {
         bytes: u64,
         [src, dst]: [Place; 2],
     ) {
+        let launch = self.launch_of(backend, &work);
+        if !self.session.traces_copy([&src, &dst]) {
+            return;
+        }
         let copy_id = self.session.pool.offer(Transfer::KIND);
-        let (outcome, origin) = self.join(backend, work, Details { direction, ..Details::default() });
+        let (outcome, origin) = self.join(backend, work, launch, Details { direction, ..Details::default() });
         self.emit_joined(&Transfer { outcome, origin, copy_id, dispatch_id: 0, bytes, src, dst });
     }
 

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU64, fence};
 use crossbeam_queue::ArrayQueue;
 use gprofcollect_format::records::Origin;
 
+use super::verdicts::Verdict;
+
 const QUEUED_LAUNCHES: usize = 1 << 15;
 /// Ranges' names go round a ring of this many words.
 const NAME_WORDS: u64 = 1 << 18;
@@ -30,6 +32,7 @@ pub struct Launch {
     pub external_id: u64,
     pub origin: Origin,
     pub name: Name,
+    pub verdict: Verdict,
 }
 
 pub struct Launches {

@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::transmute;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
 
@@ -21,6 +22,20 @@ pub struct Failure {
 
 #[derive(Clone, Copy)]
 pub struct Subscriber(CUpti_SubscriberHandle);
+
+/// A context that a callback has named. It is used only until the callback that announces its end.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Context(NonZeroUsize);
+
+impl Context {
+    pub fn new(handle: CUcontext) -> Option<Self> {
+        NonZeroUsize::new(handle.expose_provenance()).map(Self)
+    }
+
+    pub fn handle(self) -> CUcontext {
+        ptr::with_exposed_provenance_mut(self.0.get())
+    }
+}
 
 type Callback = unsafe extern "C" fn(*mut c_void, CUpti_CallbackDomain, CUpti_CallbackId, *const c_void);
 type Request = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
@@ -214,6 +229,11 @@ impl Cupti {
     pub unsafe fn node_id(&self, node: CUgraphNode) -> Option<u64> {
         // SAFETY: as the caller promises.
         (!node.is_null()).then(|| output(|id| unsafe { self.table.cuptiGetGraphNodeId(node, id) }).ok())?
+    }
+
+    pub fn device_id(&self, context: Context) -> Option<u32> {
+        // SAFETY: the context is alive, and the pointer is to a live value.
+        output(|id| unsafe { self.table.cuptiGetDeviceId(context.handle(), id) }).ok()
     }
 
     /// The ids of a stream and of its device.

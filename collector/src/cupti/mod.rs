@@ -1,8 +1,9 @@
 //! The CUPTI backend. Callbacks on the program's threads note who launched what; CUPTI later hands over
 //! buffers of finished work, which the intake joins to those notes.
 //!
-//! `hooks` are the C entry points, `library` makes CUPTI's calls safe and `activity` its records. The rest is
-//! safe code. No lock of ours is held across a call of CUPTI's, which may be waiting for one of our callbacks.
+//! `hooks` are the C entry points, `library` makes CUPTI's calls safe and `activity` its records. `profiling` has
+//! the counters and samplers. No lock that a buffer's callback takes is held across a call of CUPTI's, which may be
+//! waiting for that callback.
 
 mod activity;
 mod buffers;
@@ -16,7 +17,10 @@ mod intake;
 mod launches;
 mod library;
 mod noted;
+mod profiling;
 mod recent;
+mod symbols;
+mod verdicts;
 mod wall;
 
 use std::collections::BTreeSet;
@@ -38,6 +42,8 @@ use self::functions::Functions;
 use self::intake::Intake;
 use self::launches::Launches;
 use self::library::{Cupti, Failure, Subscriber};
+use self::profiling::Profiling;
+use self::verdicts::Verdicts;
 use crate::guard::locked;
 use crate::host;
 use crate::latest::Latest;
@@ -55,6 +61,8 @@ struct Backend {
     buffers: Buffers,
     flusher: Flusher,
     intake: Mutex<Intake>,
+    verdicts: Option<Verdicts>,
+    profiling: Option<Profiling>,
     /// Until a graph has a kernel, launching one need not make a record.
     has_kernel_nodes: AtomicBool,
     /// The causes of loss and the warnings that the user has been told of.
@@ -130,12 +138,15 @@ fn attach(session: &'static Session) -> Result<(), String> {
         buffers: Buffers::default(),
         flusher: Flusher::new(session)?,
         intake: Mutex::new(Intake::new(session, cupti.read_clock())),
+        verdicts: session.selection.as_ref().map(|selection| Verdicts::new(selection, session.options)),
+        profiling: Profiling::new(session, &cupti),
         has_kernel_nodes: false.into(),
         told: Mutex::default(),
         cupti,
     });
     backend.enable(subscriber).map_err(refused)?;
     backend.start_flusher()?;
+    backend.profiling.iter().for_each(|profiling| profiling.start(backend));
     hooks::flush_at_exit();
     session.introduce("cupti", &libraries);
     Ok(())
@@ -183,6 +194,19 @@ impl Backend {
                 cupti.enable_callback(subscriber, CUPTI_CB_DOMAIN_RESOURCE, id),
                 "streams or capture ranges are missing",
             );
+        }
+        if let Some(profiling) = &self.profiling {
+            let modules = [CUPTI_CBID_RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING];
+            for id in modules
+                .into_iter()
+                .filter(|_| profiling.needs_modules())
+                .chain([CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING])
+            {
+                optional(
+                    cupti.enable_callback(subscriber, CUPTI_CB_DOMAIN_RESOURCE, id),
+                    "some samples or their source lines are missing",
+                );
+            }
         }
         for (domain, id, function) in self.functions.all() {
             let enabled = cupti.enable_callback(subscriber, domain, id);

@@ -88,6 +88,7 @@ mod tests {
             external_id: 0,
             origin: Origin { time: id, ..Origin::default() },
             name: Name::EMPTY,
+            verdict: Default::default(),
         };
         let mut noted = Noted::new();
         let (held, graph) = (1, 2);

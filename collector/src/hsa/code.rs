@@ -132,6 +132,7 @@ impl Backend {
         let code_object_id = home.map_or(0, |home| home.0);
         let kernel_id =
             self.session.define(|kernel_id| Symbol { kernel_id, code_object_id, ..symbol }, name) as u32;
+        self.session.selection.iter().for_each(|selection| selection.define(kernel_id, name));
         Known::new(kernel_id, kernel, name)
     }
 

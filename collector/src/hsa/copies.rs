@@ -35,7 +35,9 @@ impl Backend {
         signal: Option<Signal>,
         places: impl FnOnce() -> (Place, Place),
     ) -> Option<Intent> {
-        let (src, dst) = (self.session.trace.copies && bytes > 0).then(places)?;
+        let (src, dst) = (self.session.trace.copies && bytes > 0)
+            .then(places)
+            .filter(|(src, dst)| self.session.traces_copy([src, dst]))?;
         let outcome = Outcome { status: Status::UNFINISHED, ..Outcome::default() };
         let copy_id = self.session.pool.offer(Transfer::KIND);
         let mut time = 0;

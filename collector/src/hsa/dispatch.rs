@@ -14,27 +14,28 @@ use super::timing::Work;
 use crate::session::Session;
 use crate::{local, missed};
 
+/// Returns them and the `dispatch_id`, which is 0 if it has no row, as when it does not `pass` the filters.
 /// `span` is what the kernel copies or fills, if it is one of HIP's own, and `place` says where an address is.
 #[inline]
 pub fn begin(
     session: &'static Session,
     reservation: Reservation,
-    dispatch: Dispatch,
+    (dispatch, passes): (Dispatch, bool),
     span: Option<Span>,
     place: impl Fn(u64) -> Place,
     buffer: &mut Vec<u64>,
-) -> Option<Work> {
-    let (pool, trace) = (&session.pool, session.trace);
+) -> (Option<Work>, u64) {
+    let (pool, is_traced) = (&session.pool, session.trace.kernels && passes);
     missed::dispatch_seen();
     let entry = reservation.unwrap_or_else(|| {
         let record =
             Kernel { origin: Origin { time: clock::now(), ..Origin::default() }, ..Kernel::default() };
         pool.producer().fetch_uncounted(Kernel::KIND, record.words(), b"").ok()
     });
-    let dispatch_id = if trace.kernels { pool.offer(Kernel::KIND) } else { 0 };
+    let dispatch_id = if is_traced { pool.offer(Kernel::KIND) } else { 0 };
     let copy = span.and_then(|span| fetch_copy(session, entry.as_ref(), &span, dispatch_id, place, buffer));
     let entry = match entry {
-        Some(entry) if trace.kernels => {
+        Some(entry) if is_traced => {
             Dispatch { dispatch_id, ..dispatch }.store(&entry, offset_of!(Kernel, dispatch));
             Status::UNFINISHED.store(&entry, offset_of!(Kernel, outcome.status));
             Some(entry)
@@ -44,11 +45,11 @@ pub fn begin(
             None
         }
         None => {
-            trace.kernels.then(|| pool.count_dropped(Kernel::KIND));
+            is_traced.then(|| pool.count_dropped(Kernel::KIND));
             None
         }
     };
-    Work::new([entry, copy])
+    (Work::new([entry, copy]), dispatch_id)
 }
 
 /// The row in `copies` of a kernel that copies or fills. It has the kernel's origin.
@@ -60,6 +61,8 @@ fn fetch_copy(
     place: impl Fn(u64) -> Place,
     buffer: &mut Vec<u64>,
 ) -> Option<Entry<'static>> {
+    let (src, dst) = (if span.src == 0 { Place::default() } else { place(span.src) }, place(span.dst));
+    session.traces_copy([&src, &dst]).then_some(())?;
     let copy_id = session.pool.offer(Transfer::KIND);
     let Some((kernel, range)) = kernel.and_then(|entry| Kernel::parse(&entry.read(buffer)?)) else {
         session.pool.count_dropped(Transfer::KIND);
@@ -71,8 +74,8 @@ fn fetch_copy(
         copy_id,
         dispatch_id,
         bytes: span.bytes,
-        src: if span.src == 0 { Place::default() } else { place(span.src) },
-        dst: place(span.dst),
+        src,
+        dst,
     };
     local::with(session, |local| local.fetch(&record, range))
 }

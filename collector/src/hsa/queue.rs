@@ -173,14 +173,11 @@ impl Queue {
         let (kernel_id, queue_id, device) = (kernel.kernel_id, self.id as u32, self.device);
         let dispatch = Dispatch { queue_index, signal_handle, kernel_id, queue_id, device, ..geometry };
         let span = backend.session.trace.copies.then(|| packet.span(&kernel)).flatten();
-        dispatch::begin(
-            backend.session,
-            reservation,
-            dispatch,
-            span,
-            |address| backend.place(address),
-            &mut submitter.buffer,
-        )
+        let passes =
+            backend.session.selection.iter().all(|selection| selection.admit(kernel_id, device).is_some());
+        let place = |address| backend.place(address);
+        dispatch::begin(backend.session, reservation, (dispatch, passes), span, place, &mut submitter.buffer)
+            .0
     }
 
     /// No signal has come back. Up to twice the ring's size more are made. Past that, half of them belong

@@ -3,13 +3,14 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gprofcollect_amd::sdk::Sdk;
 use gprofcollect_format::options::Options;
 use gprofcollect_format::records::Domain;
 use rocprofiler_sys::*;
 
 use super::Backend;
 use super::events::Call;
-use super::library::Sdk;
+
 use crate::api::{self, Arguments, Function};
 use crate::hip;
 

@@ -86,7 +86,7 @@ impl Call<'_> {
 /// # Safety
 /// It starts with its size, and is some release's form of `T`, for which zeros are valid.
 #[inline]
-unsafe fn read<T>(payload: *const c_void) -> T {
+pub unsafe fn read<T>(payload: *const c_void) -> T {
     let mut value = std::mem::MaybeUninit::<T>::zeroed();
     // SAFETY: as the caller promises.
     unsafe {
@@ -114,7 +114,18 @@ unsafe fn code(backend: &Backend, operation: u32, phase: u32, payload: *const c_
                     bytes: data.load_size,
                     delta: data.load_delta,
                 };
-                backend.loaded(data.code_object_id, object);
+                let file = (backend.needs_code()
+                    && data.storage_type == ROCPROFILER_CODE_OBJECT_STORAGE_TYPE_FILE)
+                    .then(|| {
+                        std::fs::read(format!("/proc/self/fd/{}", data.memory_base as i32))
+                            .unwrap_or_default()
+                    });
+                let is_in_memory =
+                    data.storage_type == ROCPROFILER_CODE_OBJECT_STORAGE_TYPE_MEMORY && data.memory_base != 0;
+                let start = std::ptr::with_exposed_provenance(data.memory_base as usize);
+                let memory = (backend.needs_code() && is_in_memory)
+                    .then(|| std::slice::from_raw_parts(start, data.memory_size as usize));
+                backend.loaded(data.code_object_id, object, memory.or(file.as_deref()).unwrap_or_default());
             }
             (ROCPROFILER_CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER, ROCPROFILER_CALLBACK_PHASE_LOAD) => {
                 let data: rocprofiler_callback_tracing_code_object_kernel_symbol_register_data_t =

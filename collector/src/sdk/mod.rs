@@ -1,10 +1,10 @@
 //! The rocprofiler-sdk backend. It takes the sdk's callbacks, and makes rows of them with the HSA backend's logic.
 //!
-//! `tool` joins the sdk, `library` makes its calls safe and `events` its callbacks. `work` and `calls` record.
+//! `tool` joins the sdk, and `events` makes its callbacks safe. `work`, `calls` and `profiling` record.
 
 mod calls;
 mod events;
-mod library;
+mod profiling;
 mod queues;
 mod shims;
 mod tool;
@@ -15,10 +15,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
+use gprofcollect_amd::sdk::Agent;
+pub use gprofcollect_amd::sdk::Table;
 use gprofcollect_format::records::{Device, Severity};
 
-use self::library::Agent;
-pub use self::library::Table;
+use self::profiling::Profiling;
 use self::queues::Followed;
 use self::tool::Tool;
 pub use self::tool::{Absence, LIBRARY_VARIABLE, is_about_to_start, is_in_use, join};
@@ -26,6 +27,7 @@ use crate::hsa::{self, Agents, Known, LoadedObject, Queues, Runtime, Sizes, Tabl
 use crate::latest::Latest;
 use crate::missed;
 use crate::numbering::Numbering;
+use crate::samples::Sink;
 use crate::session::Session;
 
 static BACKEND: Latest<Backend> = Latest::new();
@@ -44,6 +46,7 @@ struct Backend {
     /// HIP's own kernels that copy or fill, under the sdk's ids.
     blits: boxcar::Vec<Known>,
     sizes: Sizes,
+    profiling: Option<Profiling>,
 }
 
 #[inline]
@@ -84,11 +87,18 @@ impl Tool {
             let device = hsa_agents.device_at(agent.pci, agent.index as usize);
             (agent, device)
         });
+        let gpus: Vec<_> = gpus.collect();
+        let device = |agent| gpus.iter().find(|gpu| gpu.0.id == agent).map(|gpu| gpu.1).unwrap_or_default();
+        let profiling = self
+            .services
+            .as_ref()
+            .map(|services| Profiling::new(Sink::new(session), self.sdk, services, device));
         let backend = BACKEND.set(Backend {
             session,
             tool: self,
             runtime,
-            gpus: gpus.collect(),
+            gpus,
+            profiling,
             hsa_agents,
             argument_lister: self.sdk.argument_lister(),
             queue_ids: Numbering::default(),
@@ -101,6 +111,7 @@ impl Tool {
         let version = [self.version / 10_000, self.version / 100 % 100, self.version % 100]
             .map(|part| part.to_string());
         session.introduce("sdk", &format!("rocprofiler-sdk {}, {}", version.join("."), hsa::libraries()));
+        backend.profiling.iter().for_each(Profiling::start);
         if self.lacks_allocations {
             session.diagnose(
                 Severity::WARNING,

@@ -50,9 +50,8 @@ impl WriteIndex for Watcher {
     unsafe fn reserve(handle: *const hsa_queue_t, first: u64, count: u64) {
         let backend = backend();
         // SAFETY: as the caller promises.
-        if let Some(queue) =
-            unsafe { backend.followed.find(handle) }.filter(|_| backend.session.is_recording())
-        {
+        let queue = unsafe { backend.followed.find(handle) };
+        if let Some(queue) = queue.filter(|_| backend.session.is_recording()) {
             guarded(|| queue.reservations.reserve(backend.session, first, count));
         }
     }

@@ -2,16 +2,18 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::ffi::c_void;
-use std::sync::atomic::AtomicBool;
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::time::Duration;
 
 use hsa_sys::*;
 
-use super::{BACKEND, Backend, queues};
+use super::profiling::Profiling;
+use super::{BACKEND, Backend, queues, recording};
 use crate::guard::guarded;
 use crate::hsa::{Api, Tables};
+use crate::lifecycle::on_exit;
 
 /// How long each of the sdk's waits at exit may take. Its own wait for a queue's kernels has no limit.
 const EXIT_PATIENCE: Duration = Duration::from_millis(100);
@@ -22,6 +24,8 @@ static IS_FINALIZING: Cell<bool> = const { Cell::new(false) };
 }
 
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
+/// Calls of `hsa_init` less those of `hsa_shut_down`. The first is under way when the shims go in.
+static HSA_USERS: AtomicI64 = AtomicI64::new(1);
 
 /// A function that a shim has replaced. Shims go only where there is one.
 pub fn original<F>(function: Option<F>) -> F {
@@ -42,6 +46,12 @@ pub fn install(backend: &Backend, tables: &Tables) {
     if backend.session.trace.has_work() {
         queues::hook(&mut api);
     }
+    if backend.profiling.is_some() {
+        api.core.hsa_init_fn = Some(init);
+        api.core.hsa_shut_down_fn = Some(shut_down);
+        // SAFETY: the handler is in a library that stays loaded. It runs before the sdk's.
+        unsafe { on_exit(exiting, std::ptr::null_mut()) };
+    }
     // Another tool would want its last records more than a quick exit.
     if backend.tool.is_alone {
         api.core.hsa_signal_wait_relaxed_fn = Some(wait::<false>);
@@ -53,6 +63,42 @@ pub fn install(backend: &Backend, tables: &Tables) {
         unsafe { libc::atexit(finalizing) };
     }
     tables.install(&api);
+}
+
+extern "C" fn exiting(status: c_int, _: *mut c_void) {
+    let backend = backend();
+    // From 1.0 on, the sdk's handler waits for its thread of dispatch counting, which a forked child lacks.
+    let would_hang = backend.tool.version >= 10_000
+        && backend.profiling.as_ref().is_some_and(Profiling::counts_dispatches);
+    if would_hang && backend.session.pid != std::process::id() {
+        // SAFETY: both may be called from an exit handler.
+        unsafe {
+            libc::fflush(std::ptr::null_mut());
+            libc::_exit(status);
+        }
+    }
+    finish_sampling();
+}
+
+fn finish_sampling() {
+    // A child of `vfork` or `clone` has run no fork handler.
+    let backend = recording().filter(|backend| backend.session.pid == std::process::id());
+    guarded(|| backend?.profiling.as_ref().map(|profiling| profiling.finish()));
+}
+
+unsafe extern "C" fn init() -> hsa_status_t {
+    HSA_USERS.fetch_add(1, Relaxed);
+    // SAFETY: the call goes where it would have gone.
+    unsafe { original(backend().runtime.api.core.hsa_init_fn)() }
+}
+
+/// Our thread must not sample a runtime that has gone.
+unsafe extern "C" fn shut_down() -> hsa_status_t {
+    if HSA_USERS.fetch_sub(1, Relaxed) == 1 {
+        finish_sampling();
+    }
+    // SAFETY: as above.
+    unsafe { original(backend().runtime.api.core.hsa_shut_down_fn)() }
 }
 
 /// To be called just before the sdk starts, so that the handler runs just after the sdk's.

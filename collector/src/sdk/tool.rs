@@ -7,12 +7,13 @@ use std::ptr::NonNull;
 use std::sync::Mutex;
 use std::{env, fmt, fs, ptr};
 
+use gprofcollect_amd::sdk::{Listener, Sdk};
 use gprofcollect_format::options::{BackendChoice, Options};
 use rocprofiler_sys::*;
 
 use super::calls::Functions;
-use super::library::{Abi, Sdk};
-use super::shims;
+use super::profiling::Services;
+use super::{events, recording, shims};
 use crate::guard::{guarded, locked};
 use crate::host::{self, Library};
 use crate::latest::Latest;
@@ -43,6 +44,7 @@ pub struct Tool {
     /// Not started until the backend is chosen, and never stopped: switching one can hang a GPU.
     pub context: rocprofiler_context_id_t,
     pub functions: Functions,
+    pub services: Option<Services>,
     pub lacks_allocations: bool,
     pub is_alone: bool,
 }
@@ -220,15 +222,20 @@ extern "C" fn initialize(_: *const c_void, _: *mut c_void) -> c_int {
 }
 
 extern "C" fn finalize(_: *mut c_void) {
+    guarded(|| recording()?.profiling.as_ref().map(|profiling| profiling.conclude()));
     shims::reporting_ended();
 }
 
 /// Callbacks alone serve: a record is in the pool from its launch on, and no buffer of the sdk's holds one back.
 fn subscribe(joining: &'static Joining, version: u32, options: &Options) -> Result<Tool, String> {
     let (sdk, trace) = (&joining.sdk, options.trace);
-    let abi = if version < 10_000 { Abi::V0 } else { Abi::V1 };
+    let listener = if version < 10_000 {
+        Listener::V0(Some(events::callback_v0))
+    } else {
+        Listener::V1(Some(events::callback_v1))
+    };
     let context = sdk.create_context()?;
-    let listen = |kind, operations: &[u32]| sdk.listen(abi, context, kind, operations);
+    let listen = |kind, operations: &[u32]| sdk.listen(listener, context, kind, operations);
     listen(ROCPROFILER_CALLBACK_TRACING_CODE_OBJECT, &[])?;
     if trace.has_work() {
         listen(ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH, &[])?;
@@ -243,5 +250,6 @@ fn subscribe(joining: &'static Joining, version: u32, options: &Options) -> Resu
     for (kind, operations) in functions.operations().filter(|(_, operations)| !operations.is_empty()) {
         listen(kind, &operations)?;
     }
-    Ok(Tool { sdk, version, context, functions, lacks_allocations, is_alone: joining.is_alone })
+    let services = Services::configure(sdk, version, options);
+    Ok(Tool { sdk, version, context, functions, services, lacks_allocations, is_alone: joining.is_alone })
 }

@@ -1,14 +1,13 @@
 //! Dispatches, copies, allocations and code, as the sdk reports them.
 
+use gprofcollect_amd::sdk::Agent;
 use gprofcollect_format::clock;
-
 use gprofcollect_format::records::{
     Device, Direction, Dispatch, Kernel, Memory, MemoryOperation, Outcome, Place, Queue, QueueOperation,
     Record, Status, Transfer, UNKNOWN, Unload,
 };
 use rocprofiler_sys::*;
 
-use super::library::Agent;
 use super::{Backend, queues};
 use crate::guard::locked;
 use crate::hsa::{self, Block, KernelSymbol, Known, LoadedObject, Work};
@@ -43,7 +42,14 @@ impl Backend {
         let written = queues::claim(|packet| {
             packet.block == block && (packet.grid == grid || packet.grid_counts_blocks != 0)
         });
+        let admitted =
+            session.selection.as_ref().map(|selection| selection.admit(info.kernel_id as u32, device));
+        let choice = self
+            .profiling
+            .as_ref()
+            .map(|profiling| profiling.choose(info.agent_id.handle, admitted.flatten()));
         let dispatch = Dispatch {
+            serialized: choice.is_some_and(|choice| choice.is_serialized).into(),
             queue_index: written.as_ref().map_or(u64::MAX, |written| written.index),
             signal_handle: written.as_ref().map_or(0, |written| written.packet.signal_handle()),
             device,
@@ -66,8 +72,19 @@ impl Backend {
             })
         });
         let place = |address| hsa::place(&self.runtime, &self.hsa_agents, address);
-        hsa::dispatch::begin(session, Some(reservation), dispatch, span, place, &mut Vec::new())
-            .map_or(0, Work::to_word)
+        let passes = admitted.is_none_or(|admitted| admitted.is_some());
+        let (work, dispatch_id) = hsa::dispatch::begin(
+            session,
+            Some(reservation),
+            (dispatch, passes),
+            span,
+            place,
+            &mut Vec::new(),
+        );
+        if let Some((profiling, choice)) = self.profiling.as_ref().zip(choice) {
+            profiling.enqueued(choice, info.dispatch_id, dispatch_id, dispatch.kernel_id);
+        }
+        work.map_or(0, Work::to_word)
     }
 
     /// The sdk gives 0 for work whose start we did not see, and no `Work` is 0.
@@ -97,6 +114,9 @@ impl Backend {
     pub fn copying(&self, operation: u32, data: &rocprofiler_callback_tracing_memory_copy_data_t) -> u64 {
         let src = self.place(data.src_address, data.src_agent_id.handle);
         let dst = self.place(data.dst_address, data.dst_agent_id.handle);
+        if !self.session.traces_copy([&src, &dst]) {
+            return 0;
+        }
         let direction = match operation {
             // The places tell better: the program can name any agents.
             _ if src.address != 0 => Direction::default(),
@@ -139,9 +159,19 @@ impl Backend {
         }
     }
 
-    /// The sdk's ids of code objects and kernels count from 1, as ours do.
-    pub fn loaded(&self, code_object_id: u64, object: LoadedObject) {
+    /// The sdk's ids of code objects and kernels count from 1, as ours do. `file` is empty unless it is needed.
+    pub fn loaded(&self, code_object_id: u64, object: LoadedObject, file: &[u8]) {
         hsa::define_object(self.session, Some(code_object_id), self.device(object.agent), &object);
+        if let Some(profiling) = &self.profiling {
+            profiling.prepare(object.agent);
+            self.needs_code().then(|| {
+                profiling.code.loaded(
+                    code_object_id,
+                    object.base.wrapping_add_signed(object.delta.wrapping_neg()),
+                    file,
+                )
+            });
+        }
         locked(&self.code_objects).insert(code_object_id, object);
     }
 
@@ -156,6 +186,10 @@ impl Backend {
         }
         (symbol.kernel_id, symbol.code_object_id) = (kernel_id, code_object_id);
         self.session.define(|_| symbol, name);
+        self.session.selection.iter().for_each(|selection| selection.define(kernel_id as u32, name));
+        self.profiling
+            .iter()
+            .for_each(|profiling| profiling.code.define_kernel(code_object_id, kernel_id as u32, name));
         let known = Known::new(kernel_id as u32, kernel, name);
         if known.blit.is_some() {
             self.blits.push(known);
@@ -164,6 +198,10 @@ impl Backend {
 
     pub fn unloading(&self, code_object_id: u64) {
         let object = locked(&self.code_objects).remove(&code_object_id);
+        self.profiling
+            .iter()
+            .filter(|_| self.needs_code())
+            .for_each(|profiling| profiling.code.unloading(code_object_id));
         // As it shuts down, the sdk reports an unload of everything.
         if let Some(object) = object.filter(|_| !self.tool.sdk.is_ending()) {
             hsa::code_memory(self.session, MemoryOperation::FREE, self.device(object.agent), &object);

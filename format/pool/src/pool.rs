@@ -141,6 +141,12 @@ impl Pool {
         self.protocol.count(kind.index(), Count::Dropped).fetch_add(1, Relaxed);
     }
 
+    /// Counts one record that was offered as dropped, and as `items` of them, if it stood for so many.
+    pub fn count_dropped_as(&self, kind: Kind, items: u64) {
+        self.protocol.count(kind.index(), Count::Offered).fetch_add(items.wrapping_sub(1), Relaxed);
+        self.protocol.count(kind.index(), Count::Dropped).fetch_add(items, Relaxed);
+    }
+
     /// The entry that [`Entry::into_ticket`] was called on, or `None` if no entry is in flight there.
     #[inline]
     pub fn redeem(&self, ticket: Ticket) -> Option<Entry<'_>> {

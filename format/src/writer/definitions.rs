@@ -1,7 +1,7 @@
 //! A process's code objects and kernels. Kernel rows are joined to them, and an unload changes their own
 //! rows, so they stay in memory and their files are written again whole.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow_array::RecordBatch;
 
@@ -41,6 +41,8 @@ struct Module {
 pub struct Definitions {
     kernels: foldhash::HashMap<i64, Kernel>,
     modules: BTreeMap<i64, Module>,
+    /// The files of the modules that samples or thread traces need.
+    bytes: BTreeMap<i64, Vec<u8>>,
     /// Unloads that were drained before their loads: the order within one drain is that of the slots.
     early_unloads: BTreeMap<i64, Option<i64>>,
     /// The ids whose rows have changed since they were last journalled.
@@ -73,12 +75,18 @@ impl Definitions {
             code_object_id: Some(record.code_object_id as i64),
             uri: Some(uri).filter(|uri| !uri.is_empty()),
             storage: record.storage.text(),
-            load_address: Some(record.load_address as i64),
-            load_bytes: Some(record.load_bytes as i64),
-            load_delta: Some(record.load_delta),
+            load_address: known(record.load_address),
+            load_bytes: known(record.load_bytes),
+            load_delta: known(record.load_address).map(|_| record.load_delta),
             load_ns: process.time(record.time),
             unload_ns,
+            data: None,
         });
+    }
+
+    pub fn keep_bytes(&mut self, code_object_id: i64, bytes: Vec<u8>) {
+        self.bytes.insert(code_object_id, bytes);
+        self.new_modules.push(code_object_id);
     }
 
     pub fn unload(&mut self, code_object_id: i64, time: Option<i64>) {
@@ -90,7 +98,10 @@ impl Definitions {
         }
     }
 
+    /// A kernel can be defined again, in any order: a sample knows its code object, and a launch its resources.
     pub fn define(&mut self, record: &Symbol, mangled_name: &str) {
+        let earlier =
+            self.kernels.get(&(record.kernel_id as i64)).map(|kernel| kernel.row.clone()).unwrap_or_default();
         let resources = &record.resources;
         let name = Some(mangled_name).filter(|name| !name.is_empty());
         self.new_kernels.push(record.kernel_id as i64);
@@ -98,17 +109,17 @@ impl Definitions {
             gpu: record.device.gpu(),
             device_id: record.device.id(),
             kernel_id: Some(record.kernel_id as i64),
-            code_object_id: known(record.code_object_id),
+            code_object_id: known(record.code_object_id).or(earlier.code_object_id),
             mangled_name: name,
             name: name.map(demangle).as_deref(),
             address: known(record.address),
             kernarg_bytes: measured(resources.kernarg_bytes),
-            shared_bytes: measured(resources.shared_bytes),
-            scratch_bytes: measured(resources.scratch_bytes),
-            registers: measured(resources.registers),
+            shared_bytes: measured(resources.shared_bytes).or(earlier.shared_bytes),
+            scratch_bytes: measured(resources.scratch_bytes).or(earlier.scratch_bytes),
+            registers: measured(resources.registers).or(earlier.registers),
             accum_registers: measured(resources.accum_registers),
             scalar_registers: measured(resources.scalar_registers),
-            wave_size: measured(resources.wave_size),
+            wave_size: measured(resources.wave_size).or(earlier.wave_size),
             ..Default::default()
         });
     }
@@ -128,6 +139,7 @@ impl Definitions {
             uri: row.uri.map(Into::into),
             storage: row.storage.map(Into::into),
         };
+        self.bytes.extend(row.code_object_id.zip(row.data.map(Into::into)));
         self.modules.insert(row.code_object_id.unwrap_or_default(), module);
     }
 
@@ -137,14 +149,19 @@ impl Definitions {
             row: row.without_text(),
             name: name.into(),
             internal: is_internal(name),
-            usage: Usage::default(),
+            usage: row
+                .kernel_id
+                .and_then(|id| self.kernels.get(&id))
+                .map(|kernel| kernel.usage)
+                .unwrap_or_default(),
             mangled_name: row.mangled_name.unwrap_or_default().into(),
         };
         self.kernels.insert(row.kernel_id.unwrap_or_default(), kernel);
     }
 
     pub fn changes(&self) -> [Builder; 2] {
-        self.rows(&self.new_modules, &self.new_kernels)
+        let modules: BTreeSet<i64> = self.new_modules.iter().copied().collect();
+        self.rows(&Vec::from_iter(modules), &self.new_kernels)
     }
 
     pub fn forget_changes(&mut self) {
@@ -162,7 +179,8 @@ impl Definitions {
         let [mut module_rows, mut kernel_rows] = Self::TABLES.map(Builder::new);
         for module in modules.iter().filter_map(|id| self.modules.get(id)) {
             let (uri, storage) = (module.uri.as_deref(), module.storage.as_deref());
-            module_rows.push(&code_objects::Row { uri, storage, ..module.row });
+            let data = module.row.code_object_id.and_then(|id| self.bytes.get(&id)).map(Vec::as_slice);
+            module_rows.push(&code_objects::Row { uri, storage, data, ..module.row });
         }
         for kernel in kernels.iter().filter_map(|id| self.kernels.get(id)) {
             let module = kernel.row.code_object_id.and_then(|id| self.modules.get(&id));

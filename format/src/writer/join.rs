@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use super::blobs::Blobs;
 use super::definitions::Definitions;
 use super::rows::{self, Work};
 use crate::clock::{self, HOST_CLOCKS, Pair};
@@ -27,23 +28,26 @@ pub struct Join {
     pub unsubmitted: u64,
     /// Entries that are no record.
     pub damaged: u64,
-    builders: Builders,
+    /// The size of the blobs in the rows that have been added.
+    pub blob_bytes: u64,
+    pub(super) blobs: Blobs,
+    pub(super) builders: Builders,
     /// By table and cause, until they have been stored: a number and a period.
     losses: BTreeMap<(String, String), (Option<u64>, [u64; 2])>,
 }
 
 /// One for each of [`TABLES`].
-struct Builders(Vec<Builder>);
+pub(super) struct Builders(Vec<Builder>);
 
 impl Builders {
     #[inline(always)]
-    fn push<'a, R: Row<'a>>(&mut self, row: &R) {
+    pub fn push<'a, R: Row<'a>>(&mut self, row: &R) {
         self.0[R::INDEX].push(row);
     }
 }
 
 #[inline]
-fn decode(text: &[u8]) -> Cow<'_, str> {
+pub(super) fn decode(text: &[u8]) -> Cow<'_, str> {
     // Validating is much faster than the lossy conversion.
     str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed)
 }
@@ -56,6 +60,8 @@ impl Join {
             backend: None,
             unsubmitted: 0,
             damaged: 0,
+            blob_bytes: 0,
+            blobs: Blobs::default(),
             builders: Builders(TABLES.iter().map(|table| Builder::new(table)).collect()),
             losses: BTreeMap::new(),
         }
@@ -92,9 +98,12 @@ impl Join {
                 with(entry, |record, kind| builders.push(&rows::overhead(process, record, kind)))
             }
             Gpu::KIND => with(entry, |record, text| builders.push(&rows::device(record, text))),
-            Diagnostic::KIND => {
-                with(entry, |record, message| builders.push(&rows::diagnostic(process, record, message)))
-            }
+            Diagnostic::KIND => with(entry, |record, message| {
+                if message.starts_with(Diagnostic::NOT_COLLECTED) {
+                    report.not_collected.insert(message.into());
+                }
+                builders.push(&rows::diagnostic(process, record, message));
+            }),
             Symbol::KIND => with(entry, |record, name| definitions.define(record, name)),
             CodeObject::KIND => with(entry, |record, uri| definitions.load(process, record, uri)),
             Unload::KIND => with(entry, |record: &Unload, _| {
@@ -114,7 +123,7 @@ impl Join {
                     self.loss(Kernel::TABLE, "unflushed", None, [clock::now(); 2]);
                 }
             }),
-            _ => None,
+            _ => self.add_hardware(entry),
         }
     }
 
@@ -209,6 +218,7 @@ impl Join {
     /// Takes out the rows that have been added, definitions first. [`stored`](Self::stored) or
     /// [`not_stored`](Self::not_stored) must follow.
     pub fn take(&mut self) -> Vec<Encoded> {
+        self.blob_bytes = 0;
         for ((table, cause), (lost, [start, end])) in &self.losses {
             self.builders.push(&losses::Row {
                 table_name: Some(table),

@@ -7,7 +7,7 @@ use crate::clock;
 use crate::dataset::Dataset;
 use crate::pool::{Books, Kind};
 use crate::process::Process;
-use crate::records::{KINDS, Kernel, Record};
+use crate::records::{CounterSample, Counters, KINDS, Kernel, Record};
 use crate::schema::Row;
 use crate::summary::{Losses, add_loss};
 use crate::tables::losses;
@@ -100,7 +100,13 @@ impl Ledger {
             });
             match missing {
                 Some(0) => {}
-                Some(_) if !damaged => self.report(join, table, "interrupted", missing),
+                // A record of counters stands for many rows.
+                Some(_) if !damaged => self.report(
+                    join,
+                    table,
+                    "interrupted",
+                    missing.filter(|_| ![Counters::TABLE, CounterSample::TABLE].contains(&table)),
+                ),
                 _ => self.report(join, table, "pool_damaged", None),
             }
         }

@@ -4,8 +4,10 @@
 //! A commit journals the rows, and only then frees their entries. So when a writer leaves or dies, the
 //! next one goes on from the pool and the dataset alone, and each record is stored exactly once.
 
+mod blobs;
 mod definitions;
 mod disk;
+mod hardware;
 mod heartbeat;
 mod join;
 mod ledger;
@@ -47,6 +49,7 @@ const IDLE_PAUSE: Duration = Duration::from_millis(40);
 const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 /// The share of the pool that one commit should hold: large row groups, with room left while it lasts.
 const COMMIT_SHARE: f64 = 0.2;
+const COMMIT_BLOB_BYTES: u64 = 1 << 20;
 /// The seconds between seals. The first rows are readable soon, and a long run makes few files.
 const SEAL_SECONDS: [u64; 4] = [10, 60, 300, 600];
 const MAX_SEGMENT_BYTES: u64 = 128 << 20;
@@ -172,6 +175,7 @@ impl Writer {
         let drained = self.drainer.drain(|entry| self.join.add(entry));
         self.held += drained;
         if self.held >= COMMIT_SHARE
+            || self.join.blob_bytes >= COMMIT_BLOB_BYTES
             || self.committed_at.elapsed() >= COMMIT_INTERVAL
             || self.drainer.commit_is_awaited()
             || (self.held > 0.0 && self.drainer.usage() >= 0.6)
@@ -227,7 +231,9 @@ impl Writer {
         let mut hidden = Vec::new();
         let Some(limit) = self.join.report.process.max_bytes else { return hidden };
         // Rows are no larger than their records. They are in the journal and in a draft.
-        let coming = (self.held * self.drainer.bytes() as f64) as u64 + retention::COMMIT_OVERHEAD;
+        let coming = (self.held * self.drainer.bytes() as f64) as u64
+            + self.join.blob_bytes
+            + retention::COMMIT_OVERHEAD;
         let room = limit.saturating_sub(2 * (self.store.open_bytes() as u64 + coming));
         // Until a segment is published, its journal is there too.
         let pending = if self.store.is_busy() { self.last_segment_bytes } else { 0 };

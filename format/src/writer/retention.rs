@@ -13,7 +13,8 @@ use crate::encode::{decode, rows_in};
 use crate::files;
 use crate::schema::{Row, Table};
 use crate::tables::{
-    TABLES, allocations, api_calls, clocks, copies, kernels, losses, overheads, queues, ranges,
+    TABLES, allocations, api_calls, clocks, copies, counter_samples, counters, kernels, losses, overheads,
+    pc_samples, queues, ranges, thread_traces,
 };
 
 /// The limit is this many segments.
@@ -24,7 +25,11 @@ const HIDDEN: &str = ".gone";
 const CAUSE: &str = "max_size";
 
 /// `losses` and `clocks` have a file for each segment too. The other tables describe what remains.
-const EXPENDABLE: [&Table; 9] = [
+const EXPENDABLE: [&Table; 13] = [
+    counters::TABLE,
+    counter_samples::TABLE,
+    pc_samples::TABLE,
+    thread_traces::TABLE,
     kernels::TABLE,
     copies::TABLE,
     api_calls::TABLE,

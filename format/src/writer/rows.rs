@@ -106,7 +106,7 @@ pub fn kernel<'a>(
         scalar_registers: symbol.and_then(|symbol| symbol.row.scalar_registers),
         wave_size: symbol.and_then(|symbol| symbol.row.wave_size),
         signal_handle: known(dispatch.signal_handle),
-        serialized: Some(details.attributes.serialized != 0),
+        serialized: Some(dispatch.serialized != 0),
         internal: symbol.map(|symbol| symbol.internal),
         context_id: known(details.attributes.context_id),
         dynamic_shared_bytes: attributes.map(|attributes| attributes.dynamic_shared_bytes.into()),

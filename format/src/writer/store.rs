@@ -30,7 +30,7 @@ struct TableFile {
 
 impl TableFile {
     fn add(&mut self, process: &Process, encoded: &Bytes) -> io::Result<()> {
-        if count_rows(encoded)? >= MIN_GROUP_ROWS {
+        if count_rows(encoded)? >= MIN_GROUP_ROWS || encoded.len() >= MAX_GATHERED_TEXT {
             self.write_gathered(process)?;
             return self.draft.append(&self.splicer.append(encoded)?);
         }

@@ -61,6 +61,9 @@ unsafe extern "C" fn OnLoad(root: *mut HsaApiTable, _: u64, _: u64, _: *const *c
                          HSA_TOOLS_DISABLE_REGISTER is set; use --backend hsa";
             missed::refuse(session, cause);
         } else {
+            if session.options.hardware.mode().is_some() {
+                register::forgo_without_sdk(session, "this ROCr does not use rocprofiler-register");
+            }
             // SAFETY: this is `OnLoad`, and `root` is its argument.
             attach(session, unsafe { Tables::new(root) });
         }

@@ -5,16 +5,16 @@ use std::ffi::{CStr, c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
+use gprofcollect_loader::{Library, text};
 use rocprofiler_sys::*;
 
-use super::events;
-use crate::host::{self, Library};
-
-/// The two layouts of the sdk's types.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Abi {
-    V0,
-    V1,
+/// A function for the sdk's callbacks, under one of the two layouts of its types.
+#[derive(Clone, Copy)]
+pub enum Listener {
+    /// For 0.x.
+    V0(v0_rocprofiler_callback_tracing_cb_t),
+    /// For 1.x.
+    V1(v1_rocprofiler_callback_tracing_cb_t),
 }
 
 /// A runtime's table of functions, which the sdk may wrap.
@@ -25,40 +25,74 @@ pub struct Table {
 }
 
 impl Table {
+    /// The table of a runtime.
+    ///
     /// # Safety
     /// It is what the runtime of that name gave rocprofiler-register, and the sdk does not have it yet.
     pub unsafe fn new(name: &'static CStr, version: u32, table: *mut c_void) -> Self {
         Self { name, version, address: table.expose_provenance() }
     }
 
+    /// Whether it is ROCr's.
     pub fn is_hsa(&self) -> bool {
         self.name == c"hsa"
     }
 }
 
+/// A GPU or a CPU.
+#[derive(Clone)]
+#[allow(missing_docs)]
 pub struct Agent {
     pub id: u64,
     pub is_gpu: bool,
     pub architecture: String,
     pub pci: (u32, u32),
     pub wave_size: u32,
-    /// Its place among the host's GPUs.
+    pub render_minor: u32,
+    /// Its place among the host's GPUs, in the driver's order.
     pub index: u32,
+    /// As in the column `gpu`.
+    pub gpu: Option<i64>,
 }
 
+impl Agent {
+    /// Its id, as the sdk takes it.
+    pub fn handle(&self) -> rocprofiler_agent_id_t {
+        rocprofiler_agent_id_t { handle: self.id }
+    }
+}
+
+/// A copy of the library.
+#[allow(missing_docs)]
 pub struct Sdk {
     pub path: PathBuf,
-    library: Library,
+    pub library: Library,
 }
 
 /// Calls a function of the sdk that returns a status. One that is missing fails too.
+#[macro_export]
 macro_rules! call {
-    ($sdk:expr, $name:literal: $type:ty, $($argument:expr),*) => {
+    ($sdk:expr, $name:tt: $type:ty, $($argument:expr),*) => {
         match $sdk.library.function::<$type>($name) {
             Some(function) => $sdk.check($name, function($($argument),*)),
             None => Err(format!("{} lacks {}", $sdk.path.display(), $name.to_string_lossy())),
         }
     };
+}
+
+/// For a callback that is given an array: adds what `make` makes of each item to a list.
+///
+/// # Safety
+/// There are `count` items, and `list` is a `Vec<U>` that nothing else is using.
+pub(crate) unsafe fn collect<T, U>(
+    items: *const T,
+    count: usize,
+    list: *mut c_void,
+    make: impl Fn(&T) -> U,
+) -> u32 {
+    // SAFETY: as the caller promises.
+    unsafe { (*list.cast::<Vec<U>>()).extend((0..count).map(|index| make(&*items.add(index)))) };
+    ROCPROFILER_STATUS_SUCCESS
 }
 
 impl Sdk {
@@ -68,17 +102,28 @@ impl Sdk {
         Ok(Self { library: unsafe { Library::load(&path, is_global) }?, path })
     }
 
-    fn check(&self, name: &CStr, status: rocprofiler_status_t) -> Result<(), String> {
+    /// Whether it has a function.
+    pub fn has(&self, name: &CStr) -> bool {
+        self.library.symbol(name).is_some()
+    }
+
+    /// The name that it has for a function that was renamed.
+    pub fn either(&self, name: &'static CStr, former: &'static CStr) -> &'static CStr {
+        if self.has(name) { name } else { former }
+    }
+
+    /// A status, or what it means.
+    pub fn check(&self, name: &CStr, status: rocprofiler_status_t) -> Result<(), String> {
         if status == ROCPROFILER_STATUS_SUCCESS {
             return Ok(());
         }
         // SAFETY: that is its type, and it gives null or a constant.
-        let text = unsafe {
+        let words = unsafe {
             let explain: rocprofiler_get_status_string_fn =
                 self.library.function(c"rocprofiler_get_status_string");
-            host::text(explain.map_or(null(), |explain| explain(status)))
+            text(explain.map_or(null(), |explain| explain(status)))
         };
-        Err(format!("{} gave {status} ({})", name.to_string_lossy(), String::from_utf8_lossy(text)))
+        Err(format!("{} gave {status} ({})", name.to_string_lossy(), String::from_utf8_lossy(words)))
     }
 
     /// Early releases tell it only to `configure`.
@@ -91,6 +136,7 @@ impl Sdk {
         result.ok().map(|()| major)
     }
 
+    /// Whether it has begun to configure its tools.
     pub fn has_started(&self) -> bool {
         let mut status = 0;
         // SAFETY: as above.
@@ -99,6 +145,7 @@ impl Sdk {
         status != 0
     }
 
+    /// Whether it has begun to shut down.
     pub fn is_ending(&self) -> bool {
         let mut status = 0;
         // SAFETY: as above.
@@ -133,6 +180,13 @@ impl Sdk {
             .map(|()| context)
     }
 
+    /// Stops a context's services.
+    pub fn stop(&self, context: rocprofiler_context_id_t) -> Result<(), String> {
+        // SAFETY: that is its type, and the sdk checks the id.
+        unsafe { call!(self, c"rocprofiler_stop_context": rocprofiler_stop_context_fn, context) }
+    }
+
+    /// Starts them.
     pub fn start(&self, context: rocprofiler_context_id_t) -> Result<(), String> {
         // SAFETY: that is its type, and the sdk checks the id.
         unsafe { call!(self, c"rocprofiler_start_context": rocprofiler_start_context_fn, context) }
@@ -141,7 +195,7 @@ impl Sdk {
     /// Asks for callbacks of one kind: of these operations, or of all if there are none.
     pub fn listen(
         &self,
-        abi: Abi,
+        listener: Listener,
         context: rocprofiler_context_id_t,
         kind: u32,
         operations: &[u32],
@@ -150,13 +204,13 @@ impl Sdk {
             (if operations.is_empty() { null() } else { operations.as_ptr() }, operations.len());
         // SAFETY: that is its type under each ABI, with the callback for that ABI.
         unsafe {
-            match abi {
-                Abi::V0 => call!(self, c"rocprofiler_configure_callback_tracing_service":
+            match listener {
+                Listener::V0(callback) => call!(self, c"rocprofiler_configure_callback_tracing_service":
                     v0_rocprofiler_configure_callback_tracing_service_fn,
-                    context, kind, list, count, Some(events::callback_v0), null_mut()),
-                Abi::V1 => call!(self, c"rocprofiler_configure_callback_tracing_service":
+                    context, kind, list, count, callback, null_mut()),
+                Listener::V1(callback) => call!(self, c"rocprofiler_configure_callback_tracing_service":
                     v1_rocprofiler_configure_callback_tracing_service_fn,
-                    context, kind, list, count, Some(events::callback_v1), null_mut()),
+                    context, kind, list, count, callback, null_mut()),
             }
         }
     }
@@ -179,42 +233,47 @@ impl Sdk {
             let named = |number| {
                 let (mut name, mut length) = (null(), 0);
                 (query?(kind, number, &mut name, &mut length) == ROCPROFILER_STATUS_SUCCESS).then_some(())?;
-                Some((number, str::from_utf8(host::text(name)).ok()?))
+                Some((number, str::from_utf8(text(name)).ok()?))
             };
             numbers.into_iter().filter_map(named).collect()
         }
     }
 
+    /// All of the host's, whichever the program can see.
     pub fn agents(&self) -> Vec<Agent> {
-        unsafe extern "C" fn collect(
+        unsafe extern "C" fn each(
             _: u32,
             agents: *mut *const rocprofiler_agent_v0_t,
             count: usize,
             list: *mut c_void,
         ) -> u32 {
-            for index in 0..count {
-                // SAFETY: the sdk passes `count` agents of at least the size asked for, and the vector below.
-                unsafe {
-                    let agent = &**agents.add(index);
-                    (*list.cast::<Vec<Agent>>()).push(Agent {
+            // SAFETY: the sdk passes `count` agents of at least the size asked for, and the vector below.
+            unsafe {
+                collect(agents, count, list, |&agent| {
+                    let agent = &*agent;
+                    Agent {
                         id: agent.id.handle,
                         is_gpu: agent.type_ == ROCPROFILER_AGENT_TYPE_GPU,
-                        architecture: String::from_utf8_lossy(host::text(agent.name)).into(),
+                        architecture: String::from_utf8_lossy(text(agent.name)).into(),
                         pci: (agent.domain, agent.location_id),
                         wave_size: agent.wave_front_size,
+                        render_minor: agent.drm_render_minor,
                         index: agent.logical_node_type_id as u32,
-                    });
-                }
+                        gpu: None,
+                    }
+                })
             }
-            ROCPROFILER_STATUS_SUCCESS
         }
         let (mut agents, bytes) = (Vec::<Agent>::new(), size_of::<rocprofiler_agent_v0_t>());
         // SAFETY: that is its type, and the callback gets the vector that it expects.
         unsafe {
             call!(self, c"rocprofiler_query_available_agents": rocprofiler_query_available_agents_fn,
-                ROCPROFILER_AGENT_INFO_VERSION_0, Some(collect), bytes, (&raw mut agents).cast())
+                ROCPROFILER_AGENT_INFO_VERSION_0, Some(each), bytes, (&raw mut agents).cast())
         }
         .ok();
+        let mut gpus: Vec<_> = agents.iter_mut().filter(|agent| agent.is_gpu).collect();
+        gpus.sort_by_key(|agent| (agent.pci, agent.index));
+        (0..).zip(gpus).for_each(|(gpu, agent)| agent.gpu = Some(gpu));
         agents
     }
 

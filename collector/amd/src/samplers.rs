@@ -1,0 +1,148 @@
+//! What a GPU's samplers allow, and the setting that suits a request.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::fs;
+
+use gprofcollect_format::options::{Hardware, Interval, PcMethod, PcSampling};
+use rocprofiler_sys::*;
+
+use crate::call;
+use crate::sdk::{Agent, Sdk, collect};
+
+const DEFAULT_CYCLES: u64 = 1 << 20;
+const DEFAULT_MICROSECONDS: u64 = 1000;
+const CAP_SYS_ADMIN: u32 = 21;
+const CAP_PERFMON: u32 = 38;
+
+/// How a GPU's PCs are to be sampled, in the sdk's numbers.
+#[allow(missing_docs)]
+pub struct PcSetting {
+    pub method: u32,
+    pub unit: u32,
+    pub interval: u64,
+}
+
+fn offers(sdk: &Sdk, agent: &Agent) -> Result<Vec<rocprofiler_pc_sampling_configuration_t>, String> {
+    type Offer = rocprofiler_pc_sampling_configuration_t;
+    unsafe extern "C" fn each(offers: *const Offer, count: usize, list: *mut c_void) -> u32 {
+        // SAFETY: the sdk passes `count` of them, each as long as it says, and the vector below.
+        unsafe {
+            (0..count).fold(0, |_, index| {
+                collect(offers.byte_add(index * (*offers).size as usize), 1, list, |&offer| offer)
+            })
+        }
+    }
+    let mut offers = Vec::<Offer>::new();
+    // SAFETY: that is its type, and the callback gets the vector that it expects.
+    unsafe {
+        call!(sdk, c"rocprofiler_query_pc_sampling_agent_configurations":
+            rocprofiler_query_pc_sampling_agent_configurations_fn, agent.handle(), Some(each), (&raw mut offers).cast())
+    }
+    .map(|()| offers)
+}
+
+/// `version` is the sdk's. The driver is always asked, since another process may have fixed the GPU's setting.
+pub fn pc_setting(sdk: &Sdk, version: u32, agent: &Agent, asked: &PcSampling) -> Result<PcSetting, String> {
+    const STOCHASTIC: [u32; 2] =
+        [ROCPROFILER_PC_SAMPLING_METHOD_STOCHASTIC, ROCPROFILER_PC_SAMPLING_UNIT_CYCLES];
+    const HOST_TRAP: [u32; 2] = [ROCPROFILER_PC_SAMPLING_METHOD_HOST_TRAP, ROCPROFILER_PC_SAMPLING_UNIT_TIME];
+    let chip = &agent.architecture;
+    if version < 600 {
+        return Err("PC sampling needs ROCm 6.4 or later".into());
+    }
+    let methods: &[_] = match (asked.method, asked.interval) {
+        (PcMethod::Continuous | PcMethod::Serialized, _) => {
+            return Err(format!(
+                "the method {} is NVIDIA's; choose stochastic or host_trap",
+                asked.method.name()
+            ));
+        }
+        (PcMethod::Stochastic, _) | (_, Some(Interval::Cycles(_))) => &[STOCHASTIC],
+        (PcMethod::HostTrap, _) | (_, Some(Interval::Time(_))) => &[HOST_TRAP],
+        (PcMethod::Auto, None) => &[STOCHASTIC, HOST_TRAP],
+    };
+    let needs = "it takes an MI200 or later, and a kernel driver from ROCm 6.4 or later";
+    let mut offers =
+        offers(sdk, agent).map_err(|cause| format!("{chip} cannot sample PCs ({cause}): {needs}"))?;
+    offers.retain(|offer| version >= 10_000 || offer.method != STOCHASTIC[0]);
+    let is_fixed = matches!(offers[..], [only] if only.min_interval == only.max_interval);
+    let busy = "another process, such as rocprofv3, samples this GPU and has fixed its setting";
+    let Some(offer) =
+        methods.iter().find_map(|&way| offers.iter().find(|offer| [offer.method, offer.unit] == way))
+    else {
+        return Err(match (offers.first().map(|offer| offer.method == STOCHASTIC[0]), is_fixed) {
+            (None, _) => format!("{chip} cannot sample PCs: {needs}"),
+            (Some(_), true) => {
+                format!("the hardware is busy: {busy}; leave out the method and the interval, or stop it")
+            }
+            (Some(true), _) => format!("{chip} has only the method stochastic, whose interval is in cycles"),
+            (Some(false), _) => format!("{chip} has only the method host_trap, whose interval is a time"),
+        });
+    };
+    let (least, most) = (offer.min_interval as u64, offer.max_interval as u64);
+    let (default, unit) =
+        if offer.unit == STOCHASTIC[1] { (DEFAULT_CYCLES, "cycles") } else { (DEFAULT_MICROSECONDS, "us") };
+    let interval = match asked.interval {
+        None => default.min(most).max(least),
+        Some(Interval::Cycles(cycles)) => cycles,
+        Some(Interval::Time(time)) => time.as_micros() as u64,
+    };
+    let in_powers = offer.flags & ROCPROFILER_PC_SAMPLING_CONFIGURATION_FLAGS_INTERVAL_POW2 != 0;
+    if (least..=most).contains(&interval) && (!in_powers || interval.is_power_of_two()) {
+        Ok(PcSetting { method: offer.method, unit: offer.unit, interval })
+    } else if is_fixed {
+        Err(format!("the hardware is busy: {busy}; use --pc-sampling-interval {least}{unit}, or stop it"))
+    } else {
+        let what = if in_powers { "a power of two" } else { "an interval" };
+        Err(format!("for --pc-sampling-interval, {chip} takes {what} from {least}{unit} to {most}{unit}"))
+    }
+}
+
+/// The interval in cycles, if SPM is what is asked for.
+pub fn spm_cycles(hardware: &Hardware) -> Option<u64> {
+    match hardware.sample_interval() {
+        Interval::Cycles(cycles) if hardware.sampled.is_some() => Some(cycles),
+        _ => None,
+    }
+}
+
+/// Refuses SPM where the sdk lacks it, or the GPU that interval.
+pub fn check_spm(sdk: &Sdk, agent: &Agent, cycles: u64) -> Result<(), String> {
+    type Offer = rocprofiler_spm_available_configuration_t;
+    unsafe extern "C" fn each(offers: *mut *const Offer, count: usize, list: *mut c_void) -> u32 {
+        // SAFETY: the sdk passes `count` pointers to them, and the vector below.
+        unsafe { collect(offers, count, list, |&offer| *offer) }
+    }
+    let (chip, name, mut offers) =
+        (&agent.architecture, c"rocprofiler_spm_query_agent_configurations", Vec::<Offer>::new());
+    let fix = "give --sample-interval as a time, such as 10ms";
+    if !sdk.has(name) {
+        return Err(format!("an interval in cycles takes SPM, which needs ROCm 7.14 or later; {fix}"));
+    }
+    // SAFETY: that is its type, and the callback gets the vector that it expects.
+    unsafe { call!(sdk, name: rocprofiler_spm_query_agent_configurations_fn, agent.handle(), Some(each), (&raw mut offers).cast()) }
+        .map_err(|cause| format!("{chip} has no SPM ({cause}); {fix}"))?;
+    let offer =
+        offers.iter().find(|offer| offer.type_ == ROCPROFILER_SPM_PARAMETER_TYPE_SAMPLE_INTERVAL_SCLK_CYCLES);
+    let [least, most] = offer.ok_or_else(|| format!("{chip} has no SPM; {fix}"))?.interval;
+    let refusal = || format!("for --sample-interval, SPM on {chip} takes {least} to {most} cycles");
+    (least..=most).contains(&cycles).then_some(()).ok_or_else(refusal)
+}
+
+/// Refuses thread traces where the sdk lacks them.
+pub fn check_thread_trace(sdk: &Sdk, version: u32) -> Result<(), String> {
+    let is_there = version >= 10_000 && sdk.has(c"rocprofiler_configure_dispatch_thread_trace_service");
+    is_there.then_some(()).ok_or_else(|| "--att needs ROCm 7.0 or later".into())
+}
+
+/// Without the right, the sdk counts all the same, but cannot keep other processes from the counters.
+pub fn rights_warning() -> Option<&'static str> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let rights =
+        u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("CapEff:"))?.trim(), 16).ok()?;
+    (rights & (1 << CAP_PERFMON | 1 << CAP_SYS_ADMIN) == 0).then_some(
+        "without CAP_PERFMON the GPU's counters cannot be locked, so sampled values may be wrong; run as root, or \
+         start the container with --cap-add PERFMON",
+    )
+}

@@ -1,0 +1,153 @@
+//! Turns the counters that are asked for into a configuration of CUPTI's.
+
+use gprofcollect_format::counters::{Group, Plan, nearest, unknown};
+use gprofcollect_format::options::{Interval, PcMethod, PcSampling};
+
+use crate::host::{Host, Names, Target};
+use crate::profiler::Profiler;
+use crate::release::Version;
+
+/// `default` is as many of these as the chip has and reads in one pass, in this order.
+const DEFAULT_SET: &[&str] = &[
+    "gpu__time_duration.sum",
+    "sm__cycles_active.avg.pct_of_peak_sustained_elapsed",
+    "sm__warps_active.avg.pct_of_peak_sustained_active",
+    "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed",
+    "sm__inst_executed.sum",
+    "dram__bytes_read.sum",
+    "dram__bytes_write.sum",
+];
+const DEFAULT_SAMPLED_SET: &[&str] = &[
+    "gr__cycles_active.avg.pct_of_peak_sustained_elapsed",
+    "sm__cycles_active.avg.pct_of_peak_sustained_elapsed",
+    "sm__pipe_tensor_cycles_active_realtime.avg.pct_of_peak_sustained_elapsed",
+    "sm__inst_executed_realtime.sum",
+    "dram__read_throughput.avg.pct_of_peak_sustained_elapsed",
+    "dram__write_throughput.avg.pct_of_peak_sustained_elapsed",
+    "pcie__read_bytes.sum",
+    "pcie__write_bytes.sum",
+];
+
+/// Metrics that are ready to be read.
+pub struct Planned<'a> {
+    /// Evaluates them.
+    pub host: Host<'a>,
+    /// All of them.
+    pub names: Names,
+    /// For each group, its metrics' places in `names`.
+    pub members: Vec<Vec<usize>>,
+    /// For the GPU.
+    pub configuration: Vec<u8>,
+    /// For the user.
+    pub plan: Plan,
+}
+
+fn passes(profiler: &Profiler, target: Target<'_>, names: &[&str]) -> Option<usize> {
+    let host = Host::new(profiler, target).ok()?;
+    host.add(&Names::new(names.iter().map(|&name| name.into()).collect())).ok()?;
+    Some(host.configuration().ok()?.1)
+}
+
+fn default_set(profiler: &Profiler, target: Target<'_>) -> Result<Vec<&'static str>, String> {
+    let all = if target.is_sampled { DEFAULT_SAMPLED_SET } else { DEFAULT_SET };
+    let fits = |names: &[&str]| passes(profiler, target, names) == Some(1);
+    if fits(all) {
+        return Ok(all.into());
+    }
+    let set = all.iter().fold(Vec::new(), |set, &name| {
+        Some([&set[..], &[name]].concat()).filter(|more| fits(more)).unwrap_or(set)
+    });
+    if set.is_empty() {
+        Err(format!("{} has none of the default counters; name some", target.chip))
+    } else {
+        Ok(set)
+    }
+}
+
+/// CUPTI does not say which name it refuses, so each is tried.
+fn refusal(profiler: &Profiler, target: Target<'_>, names: &[String]) -> Option<String> {
+    let host = Host::new(profiler, target).ok()?;
+    let known = host.metrics().ok()?;
+    let base = |name: &str| name.split('.').next().unwrap_or_default().to_owned();
+    let is_refused = |name: &&String| host.add(&Names::new(vec![(*name).clone()])).is_err();
+    let refused: Vec<&str> = names.iter().filter(is_refused).map(String::as_str).collect();
+    if let Some(name) =
+        refused.iter().find(|&&name| host.variants(&base(name)).iter().any(|variant| variant == name))
+    {
+        let how = if target.is_sampled { "sample" } else { "read" };
+        return Some(format!(
+            "{} has {name}, but cannot {how} it in this way or with the others",
+            target.chip
+        ));
+    }
+    let suggest = |name: &str| {
+        let variants = Some(host.variants(&base(name))).filter(|variants| !variants.is_empty());
+        nearest(name, variants.as_ref().unwrap_or(&known).iter().map(String::as_str))
+            .into_iter()
+            .map(Into::into)
+            .collect()
+    };
+    (!refused.is_empty()).then(|| unknown(target.chip, &refused, suggest))
+}
+
+/// `None` if no counter is wanted on this GPU.
+pub fn plan<'a>(
+    profiler: &'a Profiler,
+    target: Target<'_>,
+    groups: &[Group],
+    gpu: Option<i64>,
+) -> Result<Option<Planned<'a>>, String> {
+    let host = Host::new(profiler, target)?;
+    let (mut names, mut members) = (Vec::<String>::new(), Vec::new());
+    for group in groups {
+        let mut places = Vec::new();
+        for wanted in group.counters_on(gpu) {
+            if wanted.instance.is_some() {
+                return Err(format!(
+                    "{wanted}: NVIDIA gives no single instance; use a suffix such as .sum or .max"
+                ));
+            }
+            for name in
+                if wanted.is_default_set() { default_set(profiler, target)? } else { vec![&*wanted.name] }
+            {
+                let place = names.iter().position(|known| known == name).unwrap_or(names.len());
+                names.extend((place == names.len()).then(|| name.into()));
+                places.push(place);
+            }
+        }
+        members.push(places);
+    }
+    if names.is_empty() {
+        return Ok(None);
+    }
+    let names = Names::new(names);
+    host.add(&names).map_err(|failure| refusal(profiler, target, &names.texts).unwrap_or(failure.into()))?;
+    let (configuration, passes) = host.configuration()?;
+    let plan = Plan { chip: target.chip.into(), passes, groups: vec![names.texts.clone()] };
+    Ok(Some(Planned { host, names, members, configuration, plan }))
+}
+
+/// Refuses what NVIDIA cannot sample. Gives the exponent of the interval, if one is asked for.
+pub fn pc_period(version: Version, asked: &PcSampling) -> Result<Option<u32>, String> {
+    if version.0 < 26 {
+        return Err(format!(
+            "PC sampling needs CUPTI 12.8 or later, and this is {version}; name another with --cupti"
+        ));
+    }
+    if matches!(asked.method, PcMethod::HostTrap | PcMethod::Stochastic) {
+        return Err(format!("the method {} is AMD's; choose continuous or serialized", asked.method.name()));
+    }
+    match asked.interval {
+        None => Ok(None),
+        Some(Interval::Cycles(cycles @ 32..=0x8000_0000)) if cycles.is_power_of_two() => {
+            Ok(Some(cycles.ilog2()))
+        }
+        Some(_) => {
+            Err("for --pc-sampling-interval, NVIDIA takes a power of two from 32cycles to 2147483648cycles"
+                .into())
+        }
+    }
+}
+
+/// Why there are no thread traces.
+pub const NO_THREAD_TRACE: &str = "--att is for AMD GPUs; on NVIDIA, use --pc-sampling";

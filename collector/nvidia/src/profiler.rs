@@ -1,0 +1,195 @@
+//! CUPTI's profiling calls, each of which takes one struct that begins with its size.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char};
+use std::path::Path;
+use std::{fmt, ptr};
+
+use cupti_sys::*;
+use gprofcollect_loader::{Library, path_of, text};
+
+use crate::errors::explain;
+use crate::release::Version;
+
+/// Calls a function with a struct of these fields, and gives the struct back. The field after `..` is its last in
+/// CUPTI 12.8: the size is where that ends, and later releases take it too.
+#[macro_export]
+macro_rules! profile {
+    ($profiler:expr, $name:literal, $type:ident { $($field:ident: $value:expr,)* ..$last:ident }) => {{
+        #[allow(clippy::needless_update, reason = "some structs have no other field")]
+        let mut parameters = $type { $($field: $value,)* ..Default::default() };
+        let end = std::mem::offset_of!($type, $last) + size_of_val(&{ parameters.$last });
+        $profiler.call($name, &mut parameters, end).map(|()| parameters)
+    }};
+}
+
+/// A call that failed.
+#[derive(Clone, Copy)]
+pub struct Failure {
+    /// The function.
+    pub call: &'static CStr,
+    /// Its result.
+    pub code: CUptiResult,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} gave {}", self.call.to_string_lossy(), explain(self.code))?;
+        let holders =
+            (self.code == CUPTI_ERROR_HARDWARE_BUSY).then(crate::holders::running).unwrap_or_default();
+        if holders.is_empty() { Ok(()) } else { write!(f, ". Running here: {}", holders.join(", ")) }
+    }
+}
+
+impl From<Failure> for String {
+    fn from(failure: Failure) -> Self {
+        failure.to_string()
+    }
+}
+
+/// A libcupti that can count.
+pub struct Profiler {
+    library: Library,
+    /// Its release.
+    pub version: Version,
+}
+
+/// # Safety
+/// As for [`text`].
+pub unsafe fn owned(string: *const c_char) -> String {
+    // SAFETY: as the caller promises.
+    String::from_utf8_lossy(unsafe { text(string) }).into()
+}
+
+impl Profiler {
+    /// Without a driver, some releases crash in this.
+    pub fn load(path: &Path) -> Result<Self, String> {
+        // SAFETY: these libraries are made to be loaded at any time, and that is the function's type.
+        unsafe {
+            let library = Library::load(path, false)?;
+            let get: Option<unsafe extern "C" fn(*mut u32) -> CUptiResult> =
+                library.function(c"cuptiGetVersion");
+            let (mut version, path) = (0, get.and_then(|get| path_of(get as _)).unwrap_or(path.into()));
+            get.map(|get| get(&mut version));
+            if library.symbol(c"cuptiRangeProfilerEnable").is_none() {
+                return Err(format!(
+                    "counters and samples need CUPTI 12.6 update 2 or later, and {} is older; name another with --cupti",
+                    path.display()
+                ));
+            }
+            // It opens these by their bare names, and has no search path of its own.
+            for name in ["libnvperf_host.so", "libnvperf_target.so"] {
+                Library::load(&path.with_file_name(name), false).ok();
+            }
+            Ok(Self { library, version: Version(version) })
+        }
+    }
+
+    /// For [`profile!`].
+    ///
+    /// # Safety
+    /// That function takes a `T`, whose pointers are valid for it.
+    pub unsafe fn call<T>(
+        &self,
+        name: &'static CStr,
+        parameters: &mut T,
+        size: usize,
+    ) -> Result<(), Failure> {
+        let parameters = ptr::from_mut(parameters);
+        // SAFETY: as the caller promises. Every such struct begins with its size.
+        let code = unsafe {
+            parameters.cast::<usize>().write_unaligned(size);
+            let function: Option<unsafe extern "C" fn(*mut T) -> CUptiResult> = self.library.function(name);
+            function.map_or(CUPTI_ERROR_NOT_SUPPORTED, |function| function(parameters))
+        };
+        if code == CUPTI_SUCCESS { Ok(()) } else { Err(Failure { call: name, code }) }
+    }
+
+    /// The chip of a CUDA device, if that device allows `api`. CUDA has to have started. Nothing undoes this,
+    /// since a second `cuptiProfilerDeInitialize` in a process crashes.
+    pub fn chip(&self, device: u32, api: CUpti_Profiler_API) -> Result<String, String> {
+        // SAFETY: these are the functions' structs, and the name is a constant of CUPTI's.
+        unsafe {
+            profile!(self, c"cuptiProfilerInitialize", CUpti_Profiler_Initialize_Params { ..pPriv })?;
+            let support = profile!(
+                self,
+                c"cuptiProfilerDeviceSupported",
+                CUpti_Profiler_DeviceSupported_Params { cuDevice: device as i32, api: api, ..api }
+            )?;
+            if support.isSupported != CUPTI_PROFILER_CONFIGURATION_SUPPORTED {
+                let causes = [
+                    (
+                        support.architecture,
+                        "its architecture is not known to this CUPTI; name another with --cupti",
+                    ),
+                    (support.sli, "it is in SLI"),
+                    (support.vGpu, "it is a virtual GPU; have profiling enabled for the virtual machine"),
+                    (support.confidentialCompute, "confidential computing is on"),
+                    (support.cmp, "it is a mining GPU"),
+                    (support.wsl, "it runs under WSL"),
+                ];
+                let bars = [CUPTI_PROFILER_CONFIGURATION_UNSUPPORTED, CUPTI_PROFILER_CONFIGURATION_DISABLED];
+                let cause = causes
+                    .iter()
+                    .find(|cause| bars.contains(&cause.0))
+                    .map_or("CUPTI gives no reason", |cause| cause.1);
+                return Err(format!("this GPU cannot be profiled: {cause}"));
+            }
+            let named = profile!(
+                self,
+                c"cuptiDeviceGetChipName",
+                CUpti_Device_GetChipName_Params { deviceIndex: device as usize, ..pChipName }
+            )?;
+            Ok(owned(named.pChipName))
+        }
+    }
+
+    /// Which counters a device has, for PM sampling. It takes the right to read them.
+    pub fn sampled_availability(&self, device: u32) -> Result<Vec<u8>, Failure> {
+        image(|bytes, image| {
+            // SAFETY: that is its struct, and the image is null or has that size.
+            unsafe {
+                profile!(
+                    self,
+                    c"cuptiPmSamplingGetCounterAvailability",
+                    CUpti_PmSampling_GetCounterAvailability_Params {
+                        deviceIndex: device as usize,
+                        counterAvailabilityImageSize: bytes,
+                        pCounterAvailabilityImage: image,
+                        ..pCounterAvailabilityImage
+                    }
+                )
+            }
+            .map(|answer| answer.counterAvailabilityImageSize)
+        })
+    }
+
+    /// Likewise, for the range profiler.
+    ///
+    /// # Safety
+    /// The context is alive.
+    pub unsafe fn availability(&self, context: CUcontext) -> Result<Vec<u8>, Failure> {
+        image(|bytes, image| {
+            // SAFETY: as above, and as the caller promises.
+            unsafe {
+                profile!(
+                    self,
+                    c"cuptiProfilerGetCounterAvailability",
+                    CUpti_Profiler_GetCounterAvailability_Params {
+                        ctx: context,
+                        counterAvailabilityImageSize: bytes,
+                        pCounterAvailabilityImage: image,
+                        ..pCounterAvailabilityImage
+                    }
+                )
+            }
+            .map(|answer| answer.counterAvailabilityImageSize)
+        })
+    }
+}
+
+/// Asks first for the size, then for the bytes.
+fn image(ask: impl Fn(usize, *mut u8) -> Result<usize, Failure>) -> Result<Vec<u8>, Failure> {
+    let mut image = vec![0; ask(0, ptr::null_mut())?];
+    ask(image.len(), image.as_mut_ptr()).map(|_| image)
+}

@@ -1,0 +1,309 @@
+//! Counters and samples through CUPTI. Each context gets an engine at its first work, and loses it before it ends.
+//!
+//! An engine that follows launches would measure any kernel in its context while it is on. So there, each launch
+//! holds the context's gate from its entry to its exit, and only launches in other contexts go on meanwhile.
+
+mod cubins;
+mod gate;
+mod pc;
+mod pc_calls;
+mod pm;
+mod range;
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use gprofcollect_format::options::{Mode, Options, PcMethod};
+use gprofcollect_format::records::Device;
+use gprofcollect_nvidia::plan::{NO_THREAD_TRACE, Planned};
+use gprofcollect_nvidia::profiler::Profiler;
+
+use self::cubins::Cubins;
+use self::gate::{Gate, Passage};
+use self::pc::PcSampler;
+use self::pm::PmSampler;
+use self::range::RangeProfiler;
+use super::Backend;
+use super::library::{Context, Cupti};
+use crate::guard::locked;
+use crate::samples::{Sink, Ticker};
+use crate::selection::Admitted;
+use crate::session::Session;
+
+const TICK: Duration = Duration::from_millis(100);
+
+pub struct Profiling {
+    profiler: &'static Profiler,
+    sink: Sink,
+    mode: Mode,
+    follows_launches: bool,
+    contexts: Mutex<HashMap<Context, Arc<Gate<State>>>>,
+    /// The devices whose counters are in `counter_info`, and those that a context's engine samples.
+    described: Mutex<Vec<Device>>,
+    sampled: Mutex<Vec<u32>>,
+    /// Counts the contexts that have ended, whose handles may come back.
+    era: AtomicU64,
+    cubins: Cubins,
+    ticker: Ticker,
+}
+
+/// Where an engine works.
+#[derive(Clone, Copy)]
+struct Place {
+    context: Context,
+    ordinal: u32,
+    device: Device,
+}
+
+enum Engine {
+    Range(RangeProfiler),
+    Pm(PmSampler),
+    Pc(PcSampler),
+}
+
+#[derive(Default)]
+struct State {
+    is_tried: bool,
+    engine: Option<(Place, Engine)>,
+    /// The dispatch that it is on for.
+    measuring: Option<u64>,
+}
+
+thread_local! {
+    /// From the entry of a launch to its exit.
+    static PASSAGE: RefCell<Option<Passage<State>>> = const { RefCell::new(None) };
+    /// CUPTI's own calls of the driver are not the program's.
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the hardware is switched on and off around each kernel.
+pub fn follows_launches(options: &Options) -> bool {
+    let is_serialized =
+        |method| method == PcMethod::Serialized || (method == PcMethod::Auto && options.filter.counts());
+    !options.hardware.groups.is_empty()
+        || options.hardware.pc_sampling.as_ref().is_some_and(|pc| is_serialized(pc.method))
+}
+
+pub fn is_inside() -> bool {
+    IS_INSIDE.get()
+}
+
+fn inside<T>(body: impl FnOnce() -> T) -> T {
+    let outer = IS_INSIDE.replace(true);
+    let result = crate::host::unobtrusively(body);
+    IS_INSIDE.set(outer);
+    result
+}
+
+impl Profiling {
+    /// `None` for plain tracing, or if the mode cannot be had, which has then been said.
+    pub fn new(session: &'static Session, cupti: &Cupti) -> Option<Self> {
+        let (mode, sink) = (session.options.hardware.mode()?, Sink::new(session));
+        let profiler = if mode == Mode::ThreadTraces {
+            Err(NO_THREAD_TRACE.into())
+        } else {
+            Profiler::load(&cupti.path)
+        };
+        let profiler =
+            Box::leak(Box::new(profiler.inspect_err(|cause| sink.forgo(Device::default(), cause)).ok()?));
+        let (contexts, described, sampled, era, cubins, ticker) = Default::default();
+        let follows_launches = follows_launches(session.options);
+        Some(Self {
+            profiler,
+            sink,
+            mode,
+            follows_launches,
+            contexts,
+            described,
+            sampled,
+            era,
+            cubins,
+            ticker,
+        })
+    }
+
+    pub fn start(&'static self, backend: &'static Backend) {
+        let tick = move |is_last| {
+            let gates: Vec<_> = locked(&self.contexts).values().cloned().collect();
+            for mut state in gates.iter().filter_map(|gate| gate.enter(self.sink.session)) {
+                if is_last { self.retire(backend, &mut state) } else { self.drain(backend, &mut state) }
+            }
+        };
+        let interval = if self.mode == Mode::Counters { 600 * TICK } else { TICK };
+        self.ticker
+            .start(self.sink.session, interval, tick)
+            .unwrap_or_else(|cause| self.sink.forgo(Device::default(), &cause));
+    }
+
+    pub fn needs_modules(&self) -> bool {
+        self.mode == Mode::PcSamples
+    }
+
+    fn describe(&self, device: Device, planned: &Planned<'_>) {
+        self.sink.show(&planned.plan);
+        if !locked(&self.described).contains(&device) {
+            locked(&self.described).push(device);
+            let pass = usize::from(planned.plan.passes == 1);
+            planned
+                .names
+                .texts
+                .iter()
+                .for_each(|name| self.sink.define_counter(device, &planned.host.describe(name), pass));
+        }
+    }
+
+    fn make_engine(&self, place: Place) -> Result<Option<Engine>, String> {
+        Ok(match self.mode {
+            _ if !self.sink.session.options.filter.has_gpu(place.device.gpu()) => None,
+            Mode::Counters => RangeProfiler::enable(self, place)?.map(Engine::Range),
+            Mode::CounterSamples => {
+                let mut sampled = locked(&self.sampled);
+                let sampler =
+                    if sampled.contains(&place.ordinal) { None } else { PmSampler::enable(self, place)? };
+                sampled.extend(sampler.as_ref().map(|_| place.ordinal));
+                sampler.map(Engine::Pm)
+            }
+            Mode::PcSamples => Some(Engine::Pc(PcSampler::enable(self, place)?)),
+            Mode::ThreadTraces => None,
+        })
+    }
+
+    /// As the driver is about to submit work. `runs_kernels` is false for a copy.
+    pub fn entering(&self, backend: &Backend, context: Context, runs_kernels: bool) {
+        thread_local! {
+            static PREPARED: Cell<Option<(Context, u64)>> = const { Cell::new(None) };
+        }
+        let (era, holds) = (self.era.load(Relaxed), self.follows_launches && runs_kernels);
+        // Setting up may synchronise.
+        let is_capturing = backend.verdicts.as_ref().is_some_and(|verdicts| verdicts.is_capturing());
+        if !holds
+            && (self.follows_launches
+                || is_capturing
+                || PREPARED.replace(Some((context, era))) == Some((context, era)))
+        {
+            return;
+        }
+        PASSAGE.try_with(|passage| passage.take()).ok();
+        let gate = locked(&self.contexts).entry(context).or_default().clone();
+        let Some(mut state) = gate.enter(self.sink.session) else { return };
+        if !is_capturing && !std::mem::replace(&mut state.is_tried, true) {
+            let (ordinal, device) = backend.device_of(context).unwrap_or_default();
+            let place = Place { context, ordinal, device };
+            let engine =
+                inside(|| self.make_engine(place)).inspect_err(|cause| self.sink.forgo(device, cause));
+            state.engine = engine.ok().flatten().map(|engine| (place, engine));
+        }
+        if holds {
+            PASSAGE.try_with(|passage| passage.replace(Some(state))).ok();
+        }
+    }
+
+    /// Does something with an engine. One that fails is not used again.
+    fn drive(
+        &self,
+        backend: &Backend,
+        state: &mut State,
+        step: impl FnOnce(Place, &mut Engine) -> Result<(), String>,
+    ) -> bool {
+        let Some((place, engine)) = &mut state.engine else { return false };
+        let Err(cause) = inside(|| step(*place, engine)) else { return true };
+        self.sink.forgo(place.device, &cause);
+        self.retire(backend, state);
+        false
+    }
+
+    /// After [`entering`](Self::entering). Returns whether the kernel is measured, and so runs alone.
+    pub fn before_kernel(&self, backend: &Backend, admitted: Admitted<'_>, dispatch_id: u64) -> bool {
+        let measure = |state: &mut State| {
+            let is_wanted = match &mut state.engine {
+                Some((_, Engine::Range(profiler))) => profiler.choose(admitted),
+                other => other.is_some(),
+            };
+            let begin = |_, engine: &mut Engine| match engine {
+                Engine::Range(profiler) => profiler.begin(),
+                Engine::Pc(sampler) => sampler.begin(),
+                Engine::Pm(_) => Ok(()),
+            };
+            let is_on =
+                is_wanted && admitted.may_run_alone(self.sink.session) && self.drive(backend, state, begin);
+            state.measuring = is_on.then_some(dispatch_id);
+            is_on
+        };
+        PASSAGE.try_with(|passage| passage.borrow_mut().as_deref_mut().is_some_and(measure)).unwrap_or(false)
+    }
+
+    /// As that call returns.
+    pub fn leaving(&self, backend: &Backend, has_launched: bool) {
+        let Some(mut state) = PASSAGE.try_with(RefCell::take).ok().flatten() else { return };
+        let Some(dispatch_id) = state.measuring.take() else { return };
+        self.drive(backend, &mut state, |place, engine| match engine {
+            Engine::Range(profiler) => profiler.end(&self.sink, place, has_launched.then_some(dispatch_id)),
+            Engine::Pc(sampler) => sampler.end(self, backend, dispatch_id),
+            Engine::Pm(_) => Ok(()),
+        });
+    }
+
+    /// A kernel ran that had no launch of its own to be measured at.
+    pub fn missed(&self, admitted: Admitted<'_>) {
+        let groups = self.sink.session.options.hardware.groups.len();
+        if self.follows_launches && (groups == 0 || (0..groups).any(|group| admitted.is_in_group(group))) {
+            let cause = "CUPTI cannot single out the kernels of a graph, nor those launched while a stream is being \
+                         captured; turn graphs off, or use --sample-counters";
+            self.sink.forgo(Device::default(), cause);
+        }
+    }
+
+    fn drain(&self, backend: &Backend, state: &mut State) {
+        self.drive(backend, state, |place, engine| match engine {
+            Engine::Range(_) => Ok(()),
+            Engine::Pm(sampler) => sampler.drain(&self.sink, backend, place),
+            Engine::Pc(sampler) => sampler.drain(self, backend),
+        });
+    }
+
+    /// Takes an engine's last samples, and frees the hardware.
+    fn retire(&self, backend: &Backend, state: &mut State) {
+        state.is_tried = true;
+        let Some((place, engine)) = state.engine.take() else { return };
+        let disabled = inside(|| match engine {
+            Engine::Range(profiler) => profiler.disable(),
+            Engine::Pm(sampler) => sampler.disable(&self.sink, backend, place),
+            Engine::Pc(sampler) => sampler.disable(self, backend),
+        });
+        locked(&self.sampled).retain(|&ordinal| ordinal != place.ordinal);
+        disabled.unwrap_or_else(|cause| self.sink.forgo(place.device, &cause));
+    }
+
+    pub fn context_ending(&self, backend: &Backend, context: Context) {
+        let gate = locked(&self.contexts).remove(&context);
+        self.era.fetch_add(1, Relaxed);
+        if let Some(mut state) = gate.and_then(|gate| gate.enter(self.sink.session)) {
+            self.retire(backend, &mut state);
+        }
+    }
+
+    pub fn module_loaded(&self, cubin: &[u8]) {
+        inside(|| self.cubins.loaded(self.profiler, cubin));
+    }
+
+    pub fn module_unloading(&self, backend: &Backend, context: Context, cubin: &[u8]) {
+        let is_in_a_launch =
+            PASSAGE.try_with(|passage| !passage.try_borrow().is_ok_and(|passage| passage.is_none()));
+        let gate = locked(&self.contexts).get(&context).filter(|_| is_in_a_launch == Ok(false)).cloned();
+        if let Some(mut state) = gate.and_then(|gate| gate.enter(self.sink.session)) {
+            self.drain(backend, &mut state);
+        }
+        inside(|| self.cubins.unloading(self.profiler, self.sink.session, cubin));
+    }
+
+    /// At exit.
+    pub fn finish(&self) {
+        if !self.ticker.finish() {
+            self.sink.forgo(Device::default(), "the GPU did not give its last samples in time");
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Gives kernels their ids. CUPTI has only names, and says what a kernel takes only once it has run.
+
+use foldhash::HashMap;
+use gprofcollect_format::records::{Device, Resources, Symbol};
+
+use super::Backend;
+use crate::session::Session;
+
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub kernel_id: u32,
+    /// For the filters.
+    pub selection_id: u32,
+    device: Device,
+    /// Unknown if it has had samples and no record yet.
+    resources: Resources,
+    code_object_id: u64,
+}
+
+/// By the name's text, since CUPTI may give one address to another name after a module is unloaded.
+#[derive(Default)]
+pub struct Symbols(HashMap<Box<[u8]>, Vec<Load>>);
+
+impl Load {
+    /// Records it, under its id if it has one.
+    fn define(&mut self, session: &Session, name: &[u8]) {
+        let Self { device, resources, code_object_id, .. } = *self;
+        let id = |next| if self.kernel_id == 0 { next } else { self.kernel_id.into() };
+        let symbol = |next| Symbol { kernel_id: id(next), code_object_id, device, resources, address: 0 };
+        self.kernel_id = id(session.define(symbol, name)) as u32;
+    }
+}
+
+impl Symbols {
+    #[inline]
+    pub fn launched(&mut self, backend: &Backend, name: &[u8], device: Device, resources: Resources) -> Load {
+        let mut loads = self.0.get(name).into_iter().flatten();
+        loads.find(|load| (load.device, load.resources) == (device, resources)).copied().unwrap_or_else(
+            || {
+                let load = self.find_or_add(name, device, |load| load.resources == Resources::UNKNOWN);
+                load.resources = resources;
+                load.selection_id = backend.verdicts.as_ref().map_or(0, |verdicts| verdicts.id(name, device));
+                load.define(backend.session, name);
+                *load
+            },
+        )
+    }
+
+    pub fn sampled(&mut self, session: &Session, name: &[u8], device: Device, code_object_id: u64) -> u32 {
+        let load = self.find_or_add(name, device, |_| true);
+        if load.kernel_id == 0 || (load.code_object_id == 0 && code_object_id != 0) {
+            load.code_object_id = code_object_id;
+            load.define(session, name);
+        }
+        load.kernel_id
+    }
+
+    fn find_or_add(&mut self, name: &[u8], device: Device, suits: impl Fn(&Load) -> bool) -> &mut Load {
+        let loads = self.0.entry(name.into()).or_default();
+        let index = loads.iter().position(|load| load.device == device && suits(load)).unwrap_or_else(|| {
+            loads.push(Load {
+                kernel_id: 0,
+                selection_id: 0,
+                device,
+                resources: Resources::UNKNOWN,
+                code_object_id: 0,
+            });
+            loads.len() - 1
+        });
+        &mut loads[index]
+    }
+}
