@@ -39,6 +39,7 @@ class SdkTracer(Tracer):
         tools = STANDIN / (release if release in ("0.4", "0.6") else "1.0")
         self.tool = tools / "libsdk_tool.so"
         self.forcing_tool = tools / "libforcing_tool.so"
+        self.kineto_tool = tools / "libkineto_tool.so"
 
     def _with_register(self, env: Environment | None) -> Environment:
         """The test's own LD_PRELOAD goes first."""

@@ -69,6 +69,15 @@ def test_hsa_records_when_such_a_tool_has_locked_the_sdk(sdk):
     assert_tool_matches_driver(sdk, run)
 
 
+@on("0.4", "1.0", "real")
+@pytest.mark.parametrize("how", ["load", "global"])
+def test_the_sdk_records_beside_a_tool_that_forces_and_exports_as_pytorch_does(sdk, how):
+    run = sdk.steps(f"{how}={sdk.kineto_tool} {WORK}", backend="sdk")
+    assert_recorded_by("sdk", run)
+    assert_tool_matches_driver(sdk, run)
+    assert len(sdk.tool_events("configure")) == 1
+
+
 def test_forcing_a_locked_sdk_leaves_that_tool_working(sdk):
     run = sdk.steps(f"load={sdk.forcing_tool} {WORK}", backend="sdk")
     assert_unrecorded(run, "another tool")

@@ -22,6 +22,8 @@ Environment = Mapping[str, str | int | Path]
 # A developer's own job or ROCm settings must not reach the programs under test.
 _INHERITED = ("PATH", "HOME", "TMPDIR", "LLVM_PROFILE_FILE")
 _CACHE = RIG / "cache"
+# The value of an option whose flag takes none.
+ON = "true"
 
 
 def wait_until(condition: Callable[[], object], what: str) -> None:
@@ -170,7 +172,10 @@ class Tracer:
         command = [self.stack.program(program) if isinstance(program, str) else program, *arguments]
         options = {"output": self.output, **options}
         if self.mode == "run":
-            flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+            flags = [
+                f"--{name.replace('_', '-')}" + ("" if value == ON else f"={value}")
+                for name, value in options.items()
+            ]
             run = self.spawn(GPROFCOLLECT, "run", *flags, "--", *command, env=env)
         else:
             variables = {f"GPROFCOLLECT_{name.upper()}": value for name, value in options.items()}
