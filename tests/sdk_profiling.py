@@ -35,12 +35,12 @@ def profile(
     return start(sdk, steps, env, program, **options).finish()
 
 
-def command(sdk: SdkTracer, *arguments: str, env: Environment | None = None) -> Run:
-    """Starts gprofcollect itself. With no program to go by, it finds the ROCm through these variables."""
-    folders = [sdk.libraries, RIG / "conda" / "6.3.3" / "lib"]
-    return sdk.spawn(
-        GPROFCOLLECT, *arguments, env={"LD_LIBRARY_PATH": ":".join(map(str, folders)), **(env or {})}
-    )
+def command(sdk: SdkTracer, *arguments: str) -> Run:
+    """Starts gprofcollect itself. It cannot see the emulated /dev/kfd, and goes by what is preloaded."""
+    env: Environment = {"LD_LIBRARY_PATH": f"{sdk.libraries}:{RIG / 'conda' / '6.3.3' / 'lib'}"}
+    if sdk.release == "real":
+        env = {"LD_PRELOAD": sdk.libraries / "librocprofiler-register.so.0"}
+    return sdk.spawn(GPROFCOLLECT, *arguments, env=env)
 
 
 def _parse(text: str) -> int | float | str:

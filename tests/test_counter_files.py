@@ -80,14 +80,18 @@ def test_the_lines_of_a_text_narrow_what_is_counted(sdk, lines, expected):
 @on("1.0")
 def test_each_job_has_its_own_filters_and_interval(sdk):
     jobs = [
-        {"pmc": ["SQ_WAVES"], "kernel_exclude_regex": "stencil", "kernel_iteration_range": "[2-3]"},
+        {
+            "pmc": ["SQ_WAVES"],
+            "kernel_exclude_regex": "stencil",
+            "kernel_iteration_range": "[2-3]",
+            "output_format": ["csv"],
+        },
         {
             "pmc_groups": [["GRBM_COUNT"], ["SQ_CYCLES"]],
             "pmc_group_interval": 2,
             "kernel_include_regex": "sten",
         },
     ]
-    jobs[0]["output_format"] = ["csv"]
     run = profile(sdk, "saxpy=4 stencil=5 sync", input=write(sdk, json.dumps({"jobs": jobs})))
     expected = {"SQ_WAVES": [2, 3], "GRBM_COUNT": [5, 6, 9], "SQ_CYCLES": [7, 8]}
     assert counted(run) == {launch: {name} for name, numbers in expected.items() for launch in numbers}

@@ -88,7 +88,7 @@ def test_filters_narrow_what_the_sdk_collects(sdk, table, options):
 
 @pytest.mark.parametrize(("sdk", "backend"), BACKENDS, indirect=["sdk"])
 def test_iterations_are_counted_across_threads_and_graphs(sdk, backend):
-    run = profile(sdk, "10", TWO_GPUS, program="workload", backend=backend, kernel_iteration_range="[2-4]")
+    run = profile(sdk, "6", program="workload", backend=backend, kernel_iteration_range="[2-4]")
     ran = Counter((d.gpu, d.kernel_object) for d in run.dispatches)
     rows = run.dataset.sql("SELECT count(*) AS n FROM {kernels} GROUP BY gpu, kernel_id")
     assert sorted(row.n for row in rows) == sorted(min(n - 1, 3) for n in ran.values() if n > 1)

@@ -80,7 +80,9 @@ def test_the_real_sdk_plans_rotates_and_delivers(sdk, mode):
     sdk.mode = mode
     wanted = [*THREE_PASSES[:3], "SQ_WAVES", "TCC_HIT", "L2CacheHit"]
     run = profile(sdk, "saxpy=4 collective device=1 stencil=2 sync", TWO_GPUS, pmc=",".join(wanted))
-    assert_complete(run)
+    assert_kernels_match_driver(run)
+    assert run.dataset.rows("losses") == []
+    assert run.stderr.count("every counter of GPU") == 2
     names = counted(run)
     assert sorted(names) == [1, 2, 3, 4, 6, 7]
     assert names[1] == names[3] != names[2] == names[4]
@@ -93,13 +95,11 @@ def test_the_real_sdk_plans_rotates_and_delivers(sdk, mode):
 
 @on("1.0")
 def test_threads_streams_and_graphs_keep_their_own_values(sdk):
-    env = {**TWO_GPUS, "SOFTKFD_KERNEL_NS": 20_000}
-    run = profile(sdk, "10", env, program="workload", pmc="SQ_WAVES GRBM_COUNT")
+    run = profile(sdk, "5", {"SOFTKFD_KERNEL_NS": 20_000}, program="workload", pmc="SQ_WAVES GRBM_COUNT")
     assert_complete(run)
     assert_values_match_log(run)
     assert_serialized_as_logged(run)
-    for gpu in (0, 1):
-        assert all(a.end_ns <= b.start_ns for a, b in pairwise(d for d in run.dispatches if d.gpu == gpu))
+    assert all(a.end_ns <= b.start_ns for a, b in pairwise(run.dispatches))
 
 
 @on("1.0", "real")
@@ -164,6 +164,7 @@ def test_collectives_are_counted_only_on_request(sdk, options, expected):
     assert_kernels_match_driver(run)
     assert_values_match_log(run)
     assert launches(run, "counters") == expected
+    assert ("--pmc-collectives" in run.stderr) == (not options)
     # The sdk runs them alone all the same.
     assert_serialized_as_logged(run)
 

@@ -321,7 +321,7 @@ def test_samples_are_fetched_while_the_program_runs(sdk):
 @pytest.mark.parametrize(
     ("env", "options", "words"),
     [
-        ({}, {"pc_sampling_method": "stochastic"}, ["stochastic", "host_trap"]),
+        ({}, {"pc_sampling_method": "stochastic"}, ["gfx90a", "host_trap"]),
         ({}, {"pc_sampling_method": "continuous"}, ["continuous"]),
         (STOCHASTIC, {"pc_sampling_interval": "128cycles"}, ["256"]),
         (STOCHASTIC, {"pc_sampling_interval": "100000cycles"}, ["power of"]),
