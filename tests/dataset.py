@@ -15,13 +15,17 @@ TABLES = [
     "copies",
     "devices",
     "diagnostics",
+    "gpu_processes",
     "kernel_symbols",
     "kernels",
+    "links",
     "losses",
+    "monitors",
     "overheads",
     "processes",
     "queues",
     "ranges",
+    "telemetry",
     "threads",
 ]
 

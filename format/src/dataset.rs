@@ -13,7 +13,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use crate::encode::{Builder, decode};
 use crate::options::is_writable_directory;
 use crate::schema::Table;
-use crate::tables::{TABLES, processes};
+use crate::tables::{TABLES, monitors, processes};
 use crate::{FORMAT_VERSION, files};
 
 /// Marks a directory as a dataset. It has no leading dot, so that `cp -r DIR/*` takes it along.
@@ -168,7 +168,7 @@ impl Dataset {
 
     /// Whether a process has begun to write here.
     pub(crate) fn knows(&self, process_id: i64) -> bool {
-        self.file(processes::TABLE, process_id, 0).exists()
+        [processes::TABLE, monitors::TABLE].iter().any(|table| self.file(table, process_id, 0).exists())
     }
 
     /// The processes that have a journal or a heartbeat. They are being written, or need recovery.

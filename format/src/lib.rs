@@ -11,6 +11,7 @@ mod encode;
 pub mod files;
 pub mod handover;
 pub mod injection;
+pub mod interval;
 pub mod journal;
 pub mod names;
 pub mod options;

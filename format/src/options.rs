@@ -7,7 +7,7 @@ mod values;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
@@ -85,6 +85,7 @@ pub struct Options {
     pub api_args: bool,
     pub filter: Filter,
     pub hardware: Hardware,
+    pub telemetry_interval: Option<Duration>,
 }
 
 /// One option.
@@ -236,6 +237,14 @@ const GENERAL: &[Setting] = &[
         apply: |options, value| set(&mut options.quiet, values::switch(&word(value))),
     },
     CUPTI,
+    Setting {
+        flag: "telemetry-interval",
+        short: &[],
+        variable: "GPROFCOLLECT_TELEMETRY_INTERVAL",
+        value: Some("TIME|off"),
+        help: "How often to record the GPUs' power, load, memory and processes, 10ms to 1h [default: 1s]",
+        apply: |options, value| set(&mut options.telemetry_interval, crate::interval::or_off(&word(value))),
+    },
 ];
 
 const DEFAULT_TRACE: Trace = Trace {
@@ -266,6 +275,7 @@ impl Default for Options {
             api_args: false,
             filter: Filter::default(),
             hardware: Hardware::default(),
+            telemetry_interval: Some(crate::interval::DEFAULT),
         }
     }
 }

@@ -37,6 +37,9 @@ pub struct Process {
     pub output: OsString,
     /// The limit on the size of its files.
     pub max_bytes: Option<u64>,
+    /// Whether it stands for a turn at polling the host's GPUs, and so belongs in `monitors`.
+    #[serde(default)]
+    pub is_monitor: bool,
 }
 
 impl Process {
@@ -56,6 +59,7 @@ impl Process {
             epoch_offset: clock::epoch_offset(),
             output,
             max_bytes,
+            is_monitor: false,
         }
     }
 

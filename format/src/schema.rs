@@ -155,7 +155,7 @@ macro_rules! tables {
             };
 
             /// One row.
-            #[derive(Clone, Debug, Default, PartialEq)]
+            #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
             pub struct Row<'a> { $($(#[doc = $column_doc])+ pub $column: Option<cell_type!($type, 'a)>,)* }
 
             impl Row<'_> {

@@ -296,7 +296,8 @@ tables! {
         thread_id: Int,
     }
 
-    /// One row per process and CUDA device that it can see.
+    /// One row per GPU of each host. A CUDA process adds a row for each device that it can see, with what only
+    /// CUPTI knows, so choose by `source` before joining on `device_id`.
     devices {
         /// As in `kernels`.
         gpu: Int,
@@ -330,6 +331,124 @@ tables! {
         shared_bytes_per_unit: Int,
         /// Its registers.
         registers_per_unit: Int,
+        /// `nvml` or `sysfs` for a host's row, and `cupti` for a process's, in which the columns below are null.
+        source: Category,
+        /// The host's name.
+        host: Text,
+        /// Its file in `/dev`.
+        path: Text,
+        /// As `lspci -D` shows it.
+        pci_address: Text,
+        /// What its fastest PCIe link carries in each direction.
+        pci_bytes_per_s: Int,
+        /// The window through which the CPU reaches its memory.
+        bar1_bytes: Int,
+        /// The power limit in force.
+        power_limit_mw: Int,
+        /// Its top core clock.
+        max_clock_khz: Int,
+        /// Its top memory clock.
+        max_memory_clock_khz: Int,
+        /// The CPUs nearest to it, as `taskset -c` takes them.
+        cpu_affinity: Text,
+        /// Their NUMA node.
+        numa_node: Int,
+        /// The driver's version. Null for the `amdgpu` that comes with the kernel.
+        driver_version: Text,
+    }
+
+    /// One row per pair of a host's GPUs and direction.
+    links {
+        /// As in `kernels`.
+        gpu: Int,
+        /// As in `kernels`.
+        device_id: Int,
+        /// The other GPU.
+        peer_gpu: Int,
+        /// Its stable id.
+        peer_device_id: Int,
+        /// The best path between them: `nvlink`, `xgmi`, `same_board`, `single_switch`, `multi_switch`, `host_bridge`,
+        /// `same_cpu` or `cross_cpu`.
+        link: Category,
+    }
+
+    /// One row per GPU and poll. It covers the whole GPU, whoever uses it. `process_id` joins `monitors`.
+    telemetry {
+        /// As in `kernels`.
+        gpu: Int,
+        /// As in `kernels`. For a MIG instance, see `parent_id` in `devices`.
+        device_id: Int,
+        /// When the poll began. Its rows here and in `gpu_processes` all have this time.
+        time_ns: Delta,
+        /// `ok`; `lost`, if the driver cannot reach the GPU; or `unresponsive`, if it did not answer in time.
+        status: Category,
+        /// The power drawn.
+        power_mw: Delta,
+        /// The energy used since the driver was loaded.
+        energy_mj: Delta,
+        /// The core's temperature. On AMD that of the edge or, without such a sensor, of the junction.
+        temperature_c: Int,
+        /// The share of recent time in which any kernel ran.
+        gpu_percent: Int,
+        /// The share in which memory was read or written.
+        memory_percent: Int,
+        /// The load on the video encoder. On AMD, on the engine that both encodes and decodes.
+        encoder_percent: Int,
+        /// The load on the video decoder. On AMD the same as `encoder_percent`.
+        decoder_percent: Int,
+        /// The memory in use.
+        memory_used_bytes: Delta,
+        /// The part of `bar1_bytes` in use.
+        bar1_used_bytes: Delta,
+        /// The core clock.
+        clock_khz: Int,
+        /// The memory clock.
+        memory_clock_khz: Int,
+        /// What holds the clocks down: `none`, or any of `idle`, `setting`, `power`, `thermal`, `hardware` and
+        /// `sync_boost`, with commas between. Null on AMD.
+        throttle: Category,
+        /// What it received over PCIe, during 20 ms. Null on AMD.
+        pcie_rx_bytes_per_s: Delta,
+        /// What it sent.
+        pcie_tx_bytes_per_s: Delta,
+        /// Uncorrected errors in the L1 caches since the driver was loaded. Null on AMD.
+        ecc_l1_errors: Int,
+        /// Those in the L2 cache. Null on AMD.
+        ecc_l2_errors: Int,
+        /// Those in its memory.
+        ecc_global_errors: Int,
+        /// Corrected errors. On AMD, those in its memory alone.
+        ecc_corrected_errors: Int,
+    }
+
+    /// One row per poll and process on a GPU, traced or not. `process_id` joins `monitors`.
+    gpu_processes {
+        /// As in `telemetry`.
+        gpu: Int,
+        /// As in `telemetry`.
+        device_id: Int,
+        /// As in `telemetry`.
+        time_ns: Delta,
+        /// Its pid as the driver gives it, which in a container may be the host's.
+        pid: Int,
+        /// Its program.
+        name: Category,
+        /// The memory that it holds on this GPU.
+        memory_bytes: Delta,
+    }
+
+    /// One row per turn that a process took at polling a host's GPUs. It has no row in `processes`.
+    monitors {
+        /// As in `processes`.
+        run_id: Int,
+        /// The host's name.
+        host: Text,
+        /// The launcher's helper or, without a launcher, the traced process that polled.
+        pid: Int,
+        /// When the turn began.
+        start_ns: Delta,
+        /// When a writer saw it end.
+        end_ns: Delta,
     }
 
     /// One row per kernel and load: a kernel on four GPUs has four. On CUDA, only kernels that ran have rows,

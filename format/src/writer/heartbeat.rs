@@ -44,6 +44,10 @@ fn start_time(pid: &str) -> Option<String> {
 }
 
 impl Whereabouts {
+    pub fn own(pool: &Path) -> Self {
+        Self { pool: pool.into(), scope: scope(), pid: std::process::id(), started: start_time("self") }
+    }
+
     pub fn read(path: &Path) -> Option<Self> {
         serde_json::from_slice(&files::read(path).ok()?).ok()
     }
@@ -77,12 +81,7 @@ pub struct Heartbeat {
 
 impl Heartbeat {
     pub fn start(path: PathBuf, pool: &Path) -> io::Result<Self> {
-        let whereabouts = Whereabouts {
-            pool: pool.into(),
-            scope: scope(),
-            pid: std::process::id(),
-            started: start_time("self"),
-        };
+        let whereabouts = Whereabouts::own(pool);
         let heartbeat =
             Self { path, pool: pool.into(), text: serde_json::to_vec(&whereabouts)?, last: Instant::now() };
         files::replace(heartbeat.path.clone(), &heartbeat.text)?;

@@ -203,7 +203,15 @@ impl Join {
         *period = [period[0].min(start), period[1].max(end)];
     }
 
+    /// Adds a row that has no record.
+    pub fn push<'a, R: Row<'a>>(&mut self, row: &R) {
+        self.builders.push(row);
+    }
+
     pub fn read_clocks(&mut self) {
+        if self.report.process.is_monitor {
+            return;
+        }
         for (name, clock) in HOST_CLOCKS {
             let pair = Pair::read(clock);
             self.builders.push(&clocks::Row {

@@ -125,7 +125,8 @@ impl<'a> Recovery<'a> {
         let batches = self.dataset.read(processes::TABLE, Some(process_id)).unwrap_or_default();
         match batches.iter().flat_map(processes::Row::all).next() {
             Some(processes::Row { pid: Some(pid), host: Some(host), .. }) => format!("pid {pid} on {host}"),
-            _ => format!("process_id {process_id}"),
+            _ => super::monitor::describe(self.dataset, process_id)
+                .unwrap_or(format!("process_id {process_id}")),
         }
     }
 

@@ -13,8 +13,8 @@ use crate::encode::{decode, rows_in};
 use crate::files;
 use crate::schema::{Row, Table};
 use crate::tables::{
-    TABLES, allocations, api_calls, clocks, copies, counter_samples, counters, kernels, losses, overheads,
-    pc_samples, queues, ranges, thread_traces,
+    TABLES, allocations, api_calls, clocks, copies, counter_samples, counters, gpu_processes, kernels,
+    losses, overheads, pc_samples, queues, ranges, telemetry, thread_traces,
 };
 
 /// The limit is this many segments.
@@ -25,7 +25,7 @@ const HIDDEN: &str = ".gone";
 const CAUSE: &str = "max_size";
 
 /// `losses` and `clocks` have a file for each segment too. The other tables describe what remains.
-const EXPENDABLE: [&Table; 13] = [
+const EXPENDABLE: [&Table; 15] = [
     counters::TABLE,
     counter_samples::TABLE,
     pc_samples::TABLE,
@@ -37,6 +37,8 @@ const EXPENDABLE: [&Table; 13] = [
     allocations::TABLE,
     overheads::TABLE,
     queues::TABLE,
+    telemetry::TABLE,
+    gpu_processes::TABLE,
     losses::TABLE,
     clocks::TABLE,
 ];

@@ -267,6 +267,8 @@ pub fn device<'a>(record: &Gpu, text: &'a str) -> devices::Row<'a> {
         blocks_per_unit: known(record.blocks_per_unit),
         shared_bytes_per_unit: known(record.shared_bytes_per_unit),
         registers_per_unit: known(record.registers_per_unit),
+        source: Some("cupti"),
+        ..Default::default()
     }
 }
 

@@ -84,6 +84,9 @@ impl Status {
 
     pub(super) fn write(&self) -> io::Result<()> {
         let process = &self.process;
+        if process.is_monitor {
+            return super::monitor::write_row(&self.dataset, process, self.end);
+        }
         let (exit_status, exit_signal) = match self.exit {
             Some(Exit::Status(status)) => (Some(status.into()), None),
             Some(Exit::Signal(signal)) => (None, Some(signal.into())),

@@ -1,0 +1,91 @@
+//! Stores rows that are about a host, and so belong to no traced process.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::{Writer, pool_path};
+use crate::dataset::Dataset;
+use crate::encode::Builder;
+use crate::files;
+use crate::pool::{Config, MIN_BYTES, Pool};
+use crate::process::Process;
+use crate::schema::Row;
+use crate::tables::monitors;
+
+/// A writer that is handed its rows. They get the journal, the seals and the size limit of any other.
+pub struct Recorder {
+    writer: Writer,
+    /// It stays empty. If this process dies, it is how the next run or `recover` finds the journal and finishes it.
+    _pool: Pool,
+}
+
+impl Recorder {
+    /// Begins a row of `monitors` for `process`.
+    pub fn open(process: &Process, pool_directories: &[PathBuf]) -> io::Result<Self> {
+        let label = Process { is_monitor: true, ..process.clone() }.to_label();
+        let config = Config { bytes: MIN_BYTES, label, ..Config::default() };
+        let mut pool = Err(io::ErrorKind::NotFound.into());
+        for directory in pool_directories {
+            let path = pool_path(directory, process.process_id);
+            pool = pool.or_else(|_| Pool::open(&path, &config).map_err(files::at(&path)));
+        }
+        let pool = pool?;
+        let writer =
+            Writer::adopt(pool.path(), |_| true).inspect_err(|_| drop(std::fs::remove_file(pool.path())));
+        Ok(Self { writer: writer.map_err(io::Error::other)?, _pool: pool })
+    }
+
+    /// Adds a row to the next commit.
+    pub fn add<'a, R: Row<'a>>(&mut self, row: &R) {
+        self.writer.join.push(row);
+    }
+
+    /// Commits and seals, if that is due. To be called at least every few seconds, for the heartbeat.
+    pub fn step(&mut self) {
+        self.writer.step();
+    }
+
+    /// Returns when the rows that have been added would survive a kill.
+    pub fn commit(&mut self) {
+        self.writer.commit();
+    }
+
+    /// Returns when the files are finished.
+    pub fn finish(self) -> io::Result<()> {
+        self.writer.finish().0.failure.map_or(Ok(()), |failure| Err(io::Error::other(failure)))
+    }
+}
+
+/// Stores rows as one file, unless the table has one for `key` already. Of rivals, the last replaces the others'.
+pub fn store_once<'a, R: Row<'a>>(
+    dataset: &Dataset,
+    key: i64,
+    process: &Process,
+    rows: &[R],
+) -> io::Result<()> {
+    let path = dataset.file(R::TABLE, key, 0);
+    if rows.is_empty() || path.exists() {
+        return Ok(());
+    }
+    let mut builder = Builder::new(R::TABLE);
+    rows.iter().for_each(|row| builder.push(row));
+    files::replace(path, &builder.finish(process).file?)
+}
+
+pub(super) fn write_row(dataset: &Dataset, process: &Process, end: u64) -> io::Result<()> {
+    let mut builder = Builder::new(monitors::TABLE);
+    builder.push(&monitors::Row {
+        run_id: Some(process.run_id),
+        host: Some(&process.host),
+        pid: Some(process.pid),
+        start_ns: process.time(process.start),
+        end_ns: process.time(end),
+    });
+    files::replace(dataset.file(monitors::TABLE, process.process_id, 0), &builder.finish(process).file?)
+}
+
+/// What messages call a monitor. `None` if the id is no monitor's.
+pub(super) fn describe(dataset: &Dataset, process_id: i64) -> Option<String> {
+    let batches = dataset.read(monitors::TABLE, Some(process_id)).ok()?;
+    Some(format!("the telemetry of {}", batches.iter().flat_map(monitors::Row::all).next()?.host?))
+}
