@@ -10,7 +10,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use gprofcollect_format::options::{self, CUPTI, LIST, PMC, SAMPLE_COUNTERS, SECTIONS, Setting, TRACE};
 
 use crate::doctor::{self, probe};
-use crate::{check, counters, export};
+use crate::{check, counters, devices, export, monitor};
 
 /// rocprofv3's flags, and what each adds to `--trace`.
 const TRACE_FLAGS: [(&str, &str); 9] = [
@@ -68,6 +68,8 @@ pub enum Action {
     Counters(counters::Request),
     Export(export::Request),
     Recover { directory: PathBuf, only_check: bool },
+    Devices(devices::Request),
+    Monitor,
     Doctor { json: bool, timeout: Duration },
     Check { output: Option<PathBuf>, only: Vec<String> },
     Probe { question: OsString, about: Vec<OsString> },
@@ -218,6 +220,7 @@ fn command(has_separator: bool) -> Command {
         .version(env!("CARGO_PKG_VERSION"))
         .about("Traces the kernels, copies and markers of a HIP or CUDA program into Parquet")
         .subcommands([run, lib, recover_command(), counters_command(), export_command()])
+        .subcommands([devices::command(), Command::new(monitor::SUBCOMMAND).hide(true)])
         .subcommands(doctor_commands())
         .subcommand(check_command())
         .subcommand_required(true)
@@ -283,6 +286,8 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Action, cl
                 directory: matches.get_one("directory").cloned().unwrap_or_default(),
                 only_check: matches.get_flag("check"),
             },
+            Some(("devices", matches)) => Action::Devices(matches.into()),
+            Some((monitor::SUBCOMMAND, _)) => Action::Monitor,
             Some(("doctor", matches)) => Action::Doctor {
                 json: matches.get_flag("json"),
                 timeout: matches

@@ -14,6 +14,7 @@ use gprofcollect_format::summary::summary;
 use gprofcollect_format::writer::{self, Exit};
 
 use crate::arguments::Request;
+use crate::monitor::Monitor;
 use crate::signals::{self, Relay};
 use crate::writers::Writers;
 use crate::{Failure, counters, library, program, say};
@@ -49,12 +50,15 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
     // The library sets these too, but after the constructors of the program's own libraries.
     command.envs(injection::variables(&library));
     let mut child = relay.spawn(&mut command).map_err(|error| program::cannot_run(name, &error))?;
+    let mut monitor = Monitor::start(&command, &options);
     let directories = options.every_pool_directory();
     let tidying = writer::thread("gprof-orphans").spawn(move || writer::finish_orphans(&directories, None));
     let status = relay.wait(&mut child).map_err(|error| format!("lost track of the program: {error}"))?;
 
     let exit = status.signal().map_or(Exit::Status(status.code().unwrap_or(1) as u8), Exit::Signal);
+    monitor.stop();
     let reports = writers.finish(child.id(), exit);
+    monitor.finish(&output);
     tidying.map(JoinHandle::join).ok();
     io::stderr().write_all(summary(&output, run_id, &reports, options.quiet).as_bytes()).ok();
     Ok(signals::exit_like(status))

@@ -4,10 +4,12 @@ mod arguments;
 mod bounded;
 mod check;
 mod counters;
+mod devices;
 mod doctor;
 mod export;
 mod launch;
 mod library;
+mod monitor;
 mod program;
 mod recover;
 mod signals;
@@ -71,6 +73,8 @@ fn main() -> ExitCode {
         Action::Recover { directory, only_check } => recover::run(&directory, only_check),
         Action::Counters(request) => counters::run(&request),
         Action::Export(request) => export::run(&request),
+        Action::Devices(request) => devices::run(&request),
+        Action::Monitor => monitor::serve(),
         Action::Doctor { json, timeout } => doctor::run(json, timeout),
         Action::Check { output, only } => check::run(output.as_deref(), &only),
         Action::Probe { question, about } => doctor::probe::answer(&question, &about),

@@ -1,9 +1,10 @@
 //! AMD's driver, its GPUs and ROCm's libraries. None of those is loaded: their file names give their versions.
 
 use std::collections::HashSet;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
 
+use gprofcollect_devices::amd::topology::{self, Node};
 use gprofcollect_format::options::{BackendChoice, Options};
 use gprofcollect_nvidia::search::Search;
 
@@ -12,22 +13,12 @@ use super::probe::Prober;
 use super::report::{Gpu, Library, Report, Status, Vendor};
 
 const PCI_VENDOR: &str = "0x1002";
-const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
-const MAX_NODES: u32 = 1024;
 
 const ROCR: &str = "libhsa-runtime64";
 const REGISTER: &str = "librocprofiler-register";
 pub const SDK: &str = "librocprofiler-sdk";
 const LIBRARIES: [(&str, &str); 4] =
     [(ROCR, "ROCr"), ("libamdhip64", "HIP"), (REGISTER, "rocprofiler-register"), (SDK, "rocprofiler-sdk")];
-
-/// A GPU in the driver's topology.
-struct Node {
-    pci_address: (u32, u32),
-    name: Option<String>,
-    architecture: Option<String>,
-    render_node: Option<PathBuf>,
-}
 
 /// The release of ROCm, where ROCr's file name tells it: AMD's packages end that in 70200 for 7.2.
 fn rocm_release(rocr_version: &str) -> Option<u32> {
@@ -80,7 +71,7 @@ fn choose_backend(report: &Report) -> Result<(&'static str, &'static str), &'sta
 }
 
 pub fn examine(prober: &Prober, report: &mut Report) {
-    let nodes = topology();
+    let nodes = topology::nodes();
     match &nodes {
         Some(nodes) if nodes.is_empty() => report.note("amd.driver", "the kernel driver shows no GPU"),
         Some(_) => {
@@ -97,7 +88,7 @@ pub fn examine(prober: &Prober, report: &mut Report) {
     libraries(report);
     let Some(nodes) = nodes.filter(|nodes| !nodes.is_empty()) else { return };
     for (index, node) in (0..).zip(&nodes) {
-        let (name, architecture) = (node.name.clone(), node.architecture.clone());
+        let (name, architecture) = (node.name(), node.architecture());
         let gpu = Gpu { vendor: Vendor::Amd, index, name, architecture };
         report.ok("amd.gpu", gpu.describe());
         report.gpus.push(gpu);
@@ -143,36 +134,11 @@ pub fn examine(prober: &Prober, report: &mut Report) {
     }
 }
 
-/// In the order of `amd-smi`. `None` without a driver. The nodes that a container hides cannot be read.
-fn topology() -> Option<Vec<Node>> {
-    let mut nodes = Vec::new();
-    for number in 0..MAX_NODES {
-        let properties = match fs::read_to_string(format!("{NODES}/{number}/properties")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && number == 0 => return None,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => break,
-            properties => properties.unwrap_or_default(),
-        };
-        let property = |key| host::field(&properties, key)?.parse::<u32>().ok().filter(|&value| value != 0);
-        nodes.extend(property("simd_count").map(|_| Node {
-            pci_address: (property("domain").unwrap_or(0), property("location_id").unwrap_or(0)),
-            name: host::read(format!("{NODES}/{number}/name")).filter(|name| !name.is_empty()),
-            architecture: property("gfx_target_version").map(architecture),
-            render_node: property("drm_render_minor").map(|minor| format!("/dev/dri/renderD{minor}").into()),
-        }));
-    }
-    nodes.sort_by_key(|node| node.pci_address);
-    Some(nodes)
-}
-
-fn architecture(version: u32) -> String {
-    format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100)
-}
-
 fn device_files(nodes: &[Node]) -> DeviceFiles {
     DeviceFiles {
         id: "amd.devices",
         control: vec!["/dev/kfd".into()],
-        gpus: nodes.iter().filter_map(|node| node.render_node.clone()).collect(),
+        gpus: nodes.iter().filter_map(|node| node.render_node().map(Into::into)).collect(),
         if_missing: "in a container, pass the GPUs in (--device /dev/kfd --device /dev/dri)",
         if_denied: "join the groups `render` and `video`, and log in again",
     }
@@ -228,10 +194,5 @@ mod tests {
         let releases =
             ["1.18.70001", "1.18.70200", "1.14.0", "1.21.0", "1.18.0", "1"].map(super::rocm_release);
         assert_eq!(releases, [Some(70_001), Some(70_200), Some(60_400), Some(70_100), None, None]);
-    }
-
-    #[test]
-    fn architectures_read_as_the_compiler_names_them() {
-        assert_eq!([90_010, 90_402, 110_001].map(super::architecture), ["gfx90a", "gfx942", "gfx1101"]);
     }
 }

@@ -25,3 +25,4 @@ mod sdk;
 mod selection;
 mod session;
 mod settings;
+mod telemetry;

@@ -22,6 +22,7 @@ use crate::guard::guarded;
 use crate::latest::Latest;
 use crate::selection::Selection;
 use crate::settings::Settings;
+use crate::telemetry::Telemetry;
 use crate::{host, settings};
 
 /// How often the standby thread looks whether the launcher still drains the pool.
@@ -47,6 +48,7 @@ pub struct Session {
     pub pid: u32,
     /// What the writer adds to steady times.
     pub epoch_offset: i64,
+    pub telemetry: Telemetry,
     recording: AtomicBool,
     closing: AtomicBool,
     writer: OnceLock<(Thread, Mutex<Receiver<Report>>)>,
@@ -128,6 +130,7 @@ impl Session {
             selection: Selection::new(&settings.options),
             pid: std::process::id(),
             epoch_offset: process.epoch_offset,
+            telemetry: Telemetry::default(),
             recording: true.into(),
             closing: false.into(),
             writer: OnceLock::new(),
@@ -140,6 +143,7 @@ impl Session {
         let (sender, receiver) = mpsc::channel();
         let write = move || {
             let writer = writer.or_else(|| session.stand_by())?;
+            session.telemetry.writes_for_itself();
             let (report, _) = writer.run(None);
             writer::finish_orphans(&settings.options.every_pool_directory(), Some(&settings.output));
             sender.send(report).ok()
@@ -217,6 +221,7 @@ impl Session {
     /// Records that a backend has attached.
     pub fn introduce(&self, backend: &str, libraries: &str) {
         self.define(|_| Backend { time: clock::now() }, format!("{backend} {libraries}").as_bytes());
+        self.telemetry.uses_gpu(backend);
     }
 
     /// Tells the user, now and in `diagnostics`.
@@ -242,6 +247,7 @@ impl Session {
     /// Ends the session. Returns the report, unless the launcher's writer makes that.
     pub fn close(&self, exit_status: u8) -> Option<Report> {
         self.recording.store(false, Relaxed);
+        self.telemetry.finish();
         self.pool.set_note(Exit::note(exit_status));
         self.pool.close();
         self.closing.store(true, SeqCst);

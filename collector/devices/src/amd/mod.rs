@@ -1,0 +1,157 @@
+//! AMD's GPUs, through sysfs. Its SMI libraries clash with each other, and share a mutex that times out under many
+//! ranks, so neither is loaded.
+
+mod metrics;
+pub mod topology;
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use gprofcollect_format::tables::{devices, telemetry};
+
+use self::metrics::Metrics;
+use self::topology::Node;
+use crate::gpu::{Description, Gpu, Link, Reading, Tenant};
+use crate::{pci, sysfs};
+
+pub(crate) const SOURCE: &str = "sysfs";
+const PROCESSES: &str = "/sys/class/kfd/kfd/proc";
+
+struct Card {
+    nodes: Arc<[Node]>,
+    index: usize,
+    /// Its directory.
+    device: String,
+    /// Its sensors and their directory, once they have been looked for.
+    hwmon: OnceCell<Option<(Vec<String>, String)>>,
+    /// What the driver's files about processes call it.
+    gpu_id: Option<String>,
+    sees_host_pids: bool,
+}
+
+/// The error is a few words.
+pub(crate) fn gpus() -> Result<Vec<Box<dyn Gpu>>, String> {
+    let nodes: Arc<[Node]> = topology::nodes().ok_or("there is no amdgpu driver")?.into();
+    // The driver gives the host's pids, which in a container's `/proc` are other processes or none.
+    let sees_host_pids = sysfs::text("/proc/2/comm").is_some_and(|name| name == "kthreadd");
+    let card = |(index, node): (usize, &Node)| Card {
+        nodes: nodes.clone(),
+        index,
+        device: format!("/sys/class/drm/renderD{}/device", node.property("drm_render_minor").unwrap_or(0)),
+        hwmon: OnceCell::new(),
+        gpu_id: node.file("gpu_id"),
+        sees_host_pids,
+    };
+    Ok(nodes.iter().enumerate().map(|node| Box::new(card(node)) as _).collect())
+}
+
+impl Card {
+    fn text(&self, name: &str) -> Option<String> {
+        sysfs::text(&format!("{}/{name}", self.device))
+    }
+
+    fn number(&self, name: &str) -> Option<i64> {
+        self.text(name)?.parse().ok()
+    }
+
+    /// The first of these sensors that answers. Each counts thousandths of the unit that its column has.
+    fn sensor(&self, names: &[&str]) -> Option<i64> {
+        let find = || {
+            let all = format!("{}/hwmon", self.device);
+            let directory = format!("{all}/{}", sysfs::names(&all).first()?);
+            Some((sysfs::names(&directory), directory))
+        };
+        let (known, hwmon) = self.hwmon.get_or_init(find).as_ref()?;
+        let mut present = names.iter().filter(|&name| known.iter().any(|known| known == name));
+        present.find_map(|name| sysfs::number(&format!("{hwmon}/{name}"))).map(|value| value / 1000)
+    }
+
+    /// A process has a file for every GPU, so only those that hold memory here count.
+    fn tenants(&self) -> Vec<Tenant> {
+        let tenant = |pid: &str| {
+            let bytes = sysfs::number(&format!("{PROCESSES}/{pid}/vram_{}", self.gpu_id.as_ref()?));
+            let memory_bytes = Some(bytes.filter(|&bytes| bytes > 0)?);
+            let name = self.sees_host_pids.then(|| sysfs::text(&format!("/proc/{pid}/comm"))).flatten();
+            Some(Tenant { pid: pid.parse().ok()?, name, memory_bytes })
+        };
+        let mut tenants: Vec<_> = sysfs::names(PROCESSES).iter().filter_map(|pid| tenant(pid)).collect();
+        tenants.sort_by_key(|tenant| tenant.pid);
+        tenants
+    }
+}
+
+impl Gpu for Card {
+    fn describe(&self) -> Description {
+        let node = &self.nodes[self.index];
+        let property = |key| node.property(key).and_then(|value| i64::try_from(value).ok());
+        let bank = node.file("mem_banks/0/properties").unwrap_or_default();
+        let of_bank = |key| sysfs::field::<i64>(&bank, key).filter(|&value| value > 0);
+        let generation = self.text("max_link_speed").and_then(|speed| pci::generation(&speed));
+        let first_partition = self.nodes[..self.index].iter().find(|other| other.is_on_the_card_of(node));
+        let numbers = devices::Row {
+            device_id: node.device().id(),
+            parent_id: first_partition.and_then(|first| first.device().id()),
+            memory_bytes: self.number("mem_info_vram_total").or(of_bank("size_in_bytes")),
+            compute_units: property("simd_count").zip(property("simd_per_cu")).map(|(all, each)| all / each),
+            wave_size: property("wave_front_size"),
+            pci_bytes_per_s: generation
+                .and_then(|generation| pci::bytes_per_s(generation, self.number("max_link_width")?)),
+            bar1_bytes: self.number("mem_info_vis_vram_total"),
+            power_limit_mw: self.sensor(&["power1_cap"]).filter(|&limit| limit > 0),
+            max_clock_khz: property("max_engine_clk_fcompute").and_then(|mhz| mhz.checked_mul(1000)),
+            max_memory_clock_khz: of_bank("mem_clk_max").and_then(|mhz| mhz.checked_mul(1000)),
+            numa_node: self.number("numa_node").filter(|&node| node >= 0),
+            ..Default::default()
+        };
+        let (domain, location) = node.pci;
+        Description {
+            numbers,
+            uuid: node.uuid(),
+            model: self.text("product_name").or_else(|| node.name()),
+            architecture: node.architecture(),
+            host: None,
+            path: node.render_node(),
+            pci_address: Some(pci::address(domain, location >> 8, location >> 3 & 31, location & 7)),
+            cpu_affinity: self.text("local_cpulist"),
+            // Only the module that AMD packages has a version of its own.
+            driver_version: sysfs::text("/sys/module/amdgpu/version"),
+            is_managed: !sysfs::names(&self.device).is_empty(),
+        }
+    }
+
+    fn read(&self) -> Reading {
+        let metrics = sysfs::bytes(&format!("{}/gpu_metrics", self.device));
+        let metrics = metrics.and_then(|bytes| Metrics::parse(&bytes)).unwrap_or_default();
+        let video_percent = metrics.video_percent.or_else(|| self.number("vcn_busy_percent"));
+        let errors = self.text("ras/umc_err_count").unwrap_or_default();
+        let numbers = telemetry::Row {
+            power_mw: self.sensor(&["power1_average", "power1_input"]),
+            energy_mj: metrics.energy_mj.or_else(|| self.sensor(&["energy1_input"])),
+            temperature_c: self.sensor(&["temp1_input", "temp2_input"]),
+            gpu_percent: self.number("gpu_busy_percent"),
+            memory_percent: self.number("mem_busy_percent"),
+            encoder_percent: video_percent,
+            decoder_percent: video_percent,
+            memory_used_bytes: self.number("mem_info_vram_used"),
+            bar1_used_bytes: self.number("mem_info_vis_vram_used"),
+            clock_khz: self.sensor(&["freq1_input"]),
+            memory_clock_khz: self.sensor(&["freq2_input"]),
+            ecc_global_errors: sysfs::field(&errors, "ue:"),
+            ecc_corrected_errors: sysfs::field(&errors, "ce:"),
+            ..Default::default()
+        };
+        // A card's later partitions never had sensors.
+        let is_lost = numbers == Default::default() && self.hwmon.get().is_some_and(Option::is_some);
+        let status = Some(if is_lost { Reading::LOST } else { Reading::OK });
+        Reading { numbers: telemetry::Row { status, ..numbers }, throttle: None, tenants: self.tenants() }
+    }
+
+    fn link(&self, peer: usize) -> Option<Link> {
+        let (node, peer) = (&self.nodes[self.index], self.nodes.get(peer)?);
+        if node.is_on_the_card_of(peer) {
+            Some(Link::SameBoard)
+        } else {
+            node.has_xgmi_to(peer).then_some(Link::Xgmi)
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The GPUs that AMD's compute driver lists, whatever `*_VISIBLE_DEVICES` says.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use gprofcollect_format::process::host;
+use gprofcollect_format::records::Device;
+
+use crate::sysfs::field;
+
+const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
+const MAX_NODES: u32 = 1024;
+const XGMI: u32 = 11;
+
+/// A GPU, or a partition of one.
+pub struct Node {
+    /// Its PCI domain, and its location: the bus, device and function in 8, 5 and 3 bits.
+    pub pci: (u32, u32),
+    /// Its place among [`nodes`].
+    index: usize,
+    /// The driver's number for it, which counts CPUs too.
+    number: u32,
+    properties: String,
+}
+
+/// In the order of `amd-smi`, which is by PCI address, without those that a container hides. `None` without a driver.
+pub fn nodes() -> Option<Vec<Node>> {
+    let mut nodes = Vec::new();
+    for number in 0..MAX_NODES {
+        let properties = match fs::read_to_string(format!("{NODES}/{number}/properties")) {
+            Err(error) if error.kind() == ErrorKind::NotFound && number == 0 => return None,
+            Err(error) if error.kind() == ErrorKind::NotFound => break,
+            properties => properties.unwrap_or_default(),
+        };
+        let [simds, domain, location] =
+            ["simd_count", "domain", "location_id"].map(|key| field(&properties, key).unwrap_or(0));
+        if simds > 0 {
+            nodes.push(Node { pci: (domain, location), index: 0, number, properties });
+        }
+    }
+    nodes.sort_by_key(|node| node.pci);
+    nodes.iter_mut().enumerate().for_each(|(index, node)| node.index = index);
+    Some(nodes)
+}
+
+/// The `device_id` and `gpu` of a GPU whose UUID is as ROCr words it.
+pub fn device(uuid: &str, pci: (u32, u32), index: usize) -> Device {
+    // `GPU-XX` stands for no UUID. Partitions of one card share the card's, and differ in the PCI function.
+    let identity = if uuid.len() > "GPU-XX".len() {
+        format!("{uuid}/{}", pci.1 % 8)
+    } else {
+        format!("{}/{}/{}", host(), pci.0, pci.1)
+    };
+    Device::new(&identity, index as u16)
+}
+
+fn architecture(version: u64) -> String {
+    format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100)
+}
+
+impl Node {
+    /// The driver gives 0 for what it does not know.
+    pub(super) fn property(&self, key: &str) -> Option<u64> {
+        field(&self.properties, key).filter(|&value| value != 0)
+    }
+
+    pub(super) fn file(&self, name: &str) -> Option<String> {
+        let text = fs::read_to_string(format!("{NODES}/{}/{name}", self.number)).ok()?;
+        Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    pub(super) fn uuid(&self) -> Option<String> {
+        self.property("unique_id").map(|id| format!("GPU-{id:016x}"))
+    }
+
+    pub(super) fn is_on_the_card_of(&self, other: &Self) -> bool {
+        (self.pci.0, self.pci.1 / 8) == (other.pci.0, other.pci.1 / 8)
+    }
+
+    /// Also by way of other GPUs of their hive.
+    pub(super) fn has_xgmi_to(&self, other: &Self) -> bool {
+        let mut links = (0..MAX_NODES).map_while(|link| self.file(&format!("io_links/{link}/properties")));
+        self.property("hive_id").is_some_and(|hive| other.property("hive_id") == Some(hive))
+            || links.any(|link| {
+                field(&link, "type") == Some(XGMI) && field(&link, "node_to") == Some(other.number)
+            })
+    }
+
+    /// Its `device_id` and `gpu`.
+    pub fn device(&self) -> Device {
+        device(&self.uuid().unwrap_or_default(), self.pci, self.index)
+    }
+
+    /// The chip's code name.
+    pub fn name(&self) -> Option<String> {
+        self.file("name")
+    }
+
+    /// As the compiler names it.
+    pub fn architecture(&self) -> Option<String> {
+        self.property("gfx_target_version").map(architecture)
+    }
+
+    /// Its file in `/dev`.
+    pub fn render_node(&self) -> Option<String> {
+        self.property("drm_render_minor").map(|minor| format!("/dev/dri/renderD{minor}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn architectures_read_as_the_compiler_names_them() {
+        assert_eq!([90_010, 90_402, 110_001].map(super::architecture), ["gfx90a", "gfx942", "gfx1101"]);
+    }
+}

@@ -1,0 +1,124 @@
+//! What can be asked of one GPU, and the answers. Each answer is a table's row, with its text kept beside it.
+
+use gprofcollect_format::tables::{devices, gpu_processes, telemetry};
+
+/// One GPU of either vendor. Any call may hang.
+pub(crate) trait Gpu: Send {
+    fn describe(&self) -> Description;
+    fn read(&self) -> Reading;
+    /// The link to a GPU of the same vendor, by its index, if the vendor knows it.
+    fn link(&self, peer: usize) -> Option<Link>;
+}
+
+/// What does not change.
+#[derive(Clone, Default)]
+pub struct Description {
+    pub(crate) numbers: devices::Row<'static>,
+    pub(crate) uuid: Option<String>,
+    pub(crate) model: Option<String>,
+    pub(crate) architecture: Option<String>,
+    pub(crate) host: Option<String>,
+    pub(crate) path: Option<String>,
+    pub(crate) pci_address: Option<String>,
+    pub(crate) cpu_affinity: Option<String>,
+    pub(crate) driver_version: Option<String>,
+    /// False if the driver only lists it, as in a sandbox that passes on no more than a runtime needs.
+    pub(crate) is_managed: bool,
+}
+
+impl Description {
+    /// As a row of `devices`.
+    pub fn row(&self) -> devices::Row<'_> {
+        devices::Row {
+            uuid: self.uuid.as_deref(),
+            model: self.model.as_deref(),
+            architecture: self.architecture.as_deref(),
+            host: self.host.as_deref(),
+            path: self.path.as_deref(),
+            pci_address: self.pci_address.as_deref(),
+            cpu_affinity: self.cpu_affinity.as_deref(),
+            driver_version: self.driver_version.as_deref(),
+            ..self.numbers
+        }
+    }
+}
+
+/// A process on a GPU.
+pub struct Tenant {
+    pub(crate) pid: i64,
+    pub(crate) name: Option<String>,
+    pub(crate) memory_bytes: Option<i64>,
+}
+
+/// A GPU's state at one time.
+#[derive(Default)]
+pub struct Reading {
+    pub(crate) numbers: telemetry::Row<'static>,
+    pub(crate) throttle: Option<String>,
+    pub(crate) tenants: Vec<Tenant>,
+}
+
+impl Reading {
+    pub(crate) const OK: &str = "ok";
+    pub(crate) const LOST: &str = "lost";
+    pub(crate) const UNRESPONSIVE: &str = "unresponsive";
+
+    /// One with no values.
+    pub(crate) fn blank(status: &'static str) -> Self {
+        Self { numbers: telemetry::Row { status: Some(status), ..Default::default() }, ..Self::default() }
+    }
+
+    /// As a row of `telemetry`.
+    pub fn row(&self) -> telemetry::Row<'_> {
+        telemetry::Row { throttle: self.throttle.as_deref(), ..self.numbers }
+    }
+
+    /// Its rows of `gpu_processes`.
+    pub fn processes(&self) -> impl Iterator<Item = gpu_processes::Row<'_>> {
+        self.tenants.iter().map(|tenant| gpu_processes::Row {
+            gpu: self.numbers.gpu,
+            device_id: self.numbers.device_id,
+            time_ns: self.numbers.time_ns,
+            pid: Some(tenant.pid),
+            name: tenant.name.as_deref(),
+            memory_bytes: tenant.memory_bytes,
+        })
+    }
+}
+
+/// The best path between two GPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// NVIDIA's own interconnect.
+    NvLink,
+    /// AMD's.
+    Xgmi,
+    /// They are dies or partitions of one card.
+    SameBoard,
+    /// One PCIe switch.
+    SingleSwitch,
+    /// Several, and no host bridge.
+    MultiSwitch,
+    /// One host bridge.
+    HostBridge,
+    /// Two host bridges of one NUMA node.
+    SameCpu,
+    /// The interconnect between NUMA nodes.
+    CrossCpu,
+}
+
+impl Link {
+    /// As `links` has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NvLink => "nvlink",
+            Self::Xgmi => "xgmi",
+            Self::SameBoard => "same_board",
+            Self::SingleSwitch => "single_switch",
+            Self::MultiSwitch => "multi_switch",
+            Self::HostBridge => "host_bridge",
+            Self::SameCpu => "same_cpu",
+            Self::CrossCpu => "cross_cpu",
+        }
+    }
+}
