@@ -5,6 +5,7 @@
 
 mod bench;
 mod cupti;
+mod devices;
 mod overhead;
 mod pytorch;
 mod results;
@@ -77,6 +78,8 @@ const CHECKS: &[Check] = &[
     ("exit", BOTH, tracing::exit),
     ("crash", BOTH, tracing::crash),
     ("volume", BOTH, tracing::volume),
+    ("devices", NVIDIA, devices::agree_with_nvidia_smi),
+    ("telemetry", BOTH, devices::telemetry),
     ("raw-buffers", NVIDIA, cupti::raw_buffers),
     ("flush-delay", NVIDIA, cupti::flush_delay),
     ("timestamp-pool", NVIDIA, cupti::timestamp_pool),
