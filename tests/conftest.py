@@ -7,7 +7,7 @@ from typing import cast
 
 import pytest
 
-pytest.register_assert_rewrite("cuda_counting", "cuda_truth", "sdk_truth", "tracing", "truth")
+pytest.register_assert_rewrite("cuda_counting", "cuda_truth", "machines", "sdk_truth", "tracing", "truth")
 
 from call_routes import MAIN_ROUTES, ROUTES, CallTracer  # noqa: E402
 from cuda_rig import NEWEST, RELEASES, Release  # noqa: E402

@@ -12,6 +12,7 @@ import pytest
 
 from cuda_rig import CUDA_11, NEWEST, CudaLog, Release
 from cuda_tracing import CudaTracer
+from machines import NVML
 from rig import GPROFCOLLECT, RIG, ROOT, SOFTKFD, TIMEOUT_S, demangle
 from tracing import Environment
 
@@ -47,9 +48,9 @@ class Check:
 
 def on_standin(folder: Path, only: str = "", release: Release = NEWEST, **env: str | Path) -> Check:
     standin: Environment = {
-        "PATH": f"{STAND_INS}:/usr/bin:/bin",
+        "PATH": f"{STAND_INS}:{NVML}:/usr/bin:/bin",
         "LD_PRELOAD": REROOT,
-        "LD_LIBRARY_PATH": release.folder / "driver",
+        "LD_LIBRARY_PATH": f"{NVML}:{release.folder / 'driver'}",
         "PYTHONPATH": release.folder / "site-packages",
         "STANDIN_CUDART": release.cudart,
         "STANDIN_WHEELS": RIG / "cuda" / release.name / "nvidia",
@@ -100,8 +101,10 @@ def test_everything_passes_on_the_standin_whatever_the_users_settings(tmp_path):
             {"STANDIN_EVENT_SCALE": "2", "STANDIN_PROFILED": "8 4000000"},
             {"durations": "too much", "pytorch": "8 kernels in 8.00 ms; torch.profiler has 8 in 4.00 ms"},
         ),
+        ({"NVML_STANDIN_SMI_LIES": "power.draw"}, {"devices": "123456; nvidia-smi has power.draw 1"}),
+        ({"NVML_STANDIN_SMI_LIES": "topo"}, {"devices": "0 to 1 is nvlink; nvidia-smi has SYS"}),
     ],
-    ids=["untimed", "dropped", "inverted", "held", "short events", "long events"],
+    ids=["untimed", "dropped", "inverted", "held", "short events", "long events", "power", "link"],
 )
 def test_a_fault_fails_the_checks_that_it_touches(tmp_path, env, failures):
     check = on_standin(tmp_path, ",".join(["build", *failures]), **env)
