@@ -10,6 +10,7 @@ mod memory;
 mod pool;
 mod samples;
 mod sdk;
+mod telemetry;
 mod trial;
 mod writer;
 
@@ -62,6 +63,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("exit", exit::run),
     ("child", child::run),
     ("idle", idle::run),
+    ("telemetry", telemetry::run),
 ];
 
 fn main() {
