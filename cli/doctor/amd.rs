@@ -87,7 +87,7 @@ pub fn examine(prober: &Prober, report: &mut Report) {
     }
     libraries(report);
     let Some(nodes) = nodes.filter(|nodes| !nodes.is_empty()) else { return };
-    for (index, node) in (0..).zip(&nodes) {
+    for (index, node) in (0..).zip(nodes) {
         let (name, architecture) = (node.name(), node.architecture());
         let gpu = Gpu { vendor: Vendor::Amd, index, name, architecture };
         report.ok("amd.gpu", gpu.describe());
@@ -110,7 +110,7 @@ pub fn examine(prober: &Prober, report: &mut Report) {
         let places: Vec<_> = places().iter().map(|place| place.display().to_string()).collect();
         return report.add("amd.library", status, format!("no ROCr is in {}", places.join(", ")), Some(fix));
     }
-    if device_files(&nodes).examine(prober, report) {
+    if device_files(nodes).examine(prober, report) {
         match choose_backend(report) {
             Ok((backend, reason)) => {
                 report.backends.amd = Some(backend);

@@ -28,7 +28,7 @@ impl Agents {
             let pci = (agent.pci_domain, agent.pci_location);
             Gpu {
                 agent: agent.handle,
-                device: device(&nodes, pci, &agent.uuid, visible),
+                device: device(nodes, pci, &agent.uuid, visible),
                 pci,
                 pools: runtime.pools_of(agent.handle),
                 architecture: agent.name,
@@ -49,7 +49,7 @@ impl Agents {
     /// The GPU with this PCI domain and location, whether or not ROCr shows it.
     pub fn device_at(&self, pci: (u32, u32), index: usize) -> Device {
         let shown = self.0.iter().find(|gpu| gpu.pci == pci);
-        shown.map_or_else(|| device(&topology::nodes().unwrap_or_default(), pci, "", index), |gpu| gpu.device)
+        shown.map_or_else(|| device(topology::nodes().unwrap_or_default(), pci, "", index), |gpu| gpu.device)
     }
 
     pub fn owner_of_pool(&self, pool: u64) -> Option<&Gpu> {

@@ -5,7 +5,6 @@ mod metrics;
 pub mod topology;
 
 use std::cell::OnceCell;
-use std::sync::Arc;
 
 use gprofcollect_format::tables::{devices, telemetry};
 
@@ -18,28 +17,25 @@ pub(crate) const SOURCE: &str = "sysfs";
 const PROCESSES: &str = "/sys/class/kfd/kfd/proc";
 
 struct Card {
-    nodes: Arc<[Node]>,
+    nodes: &'static [Node],
     index: usize,
     /// Its directory.
     device: String,
     /// Its sensors and their directory, once they have been looked for.
     hwmon: OnceCell<Option<(Vec<String>, String)>>,
-    /// What the driver's files about processes call it.
-    gpu_id: Option<String>,
     sees_host_pids: bool,
 }
 
 /// The error is a few words.
 pub(crate) fn gpus() -> Result<Vec<Box<dyn Gpu>>, String> {
-    let nodes: Arc<[Node]> = topology::nodes().ok_or("there is no amdgpu driver")?.into();
+    let nodes = topology::nodes().ok_or("there is no amdgpu driver")?;
     // The driver gives the host's pids, which in a container's `/proc` are other processes or none.
     let sees_host_pids = sysfs::text("/proc/2/comm").is_some_and(|name| name == "kthreadd");
     let card = |(index, node): (usize, &Node)| Card {
-        nodes: nodes.clone(),
+        nodes,
         index,
         device: format!("/sys/class/drm/renderD{}/device", node.property("drm_render_minor").unwrap_or(0)),
         hwmon: OnceCell::new(),
-        gpu_id: node.file("gpu_id"),
         sees_host_pids,
     };
     Ok(nodes.iter().enumerate().map(|node| Box::new(card(node)) as _).collect())
@@ -69,7 +65,8 @@ impl Card {
     /// A process has a file for every GPU, so only those that hold memory here count.
     fn tenants(&self) -> Vec<Tenant> {
         let tenant = |pid: &str| {
-            let bytes = sysfs::number(&format!("{PROCESSES}/{pid}/vram_{}", self.gpu_id.as_ref()?));
+            let bytes =
+                sysfs::number(&format!("{PROCESSES}/{pid}/vram_{}", self.nodes[self.index].gpu_id.as_ref()?));
             let memory_bytes = Some(bytes.filter(|&bytes| bytes > 0)?);
             let name = self.sees_host_pids.then(|| sysfs::text(&format!("/proc/{pid}/comm"))).flatten();
             Some(Tenant { pid: pid.parse().ok()?, name, memory_bytes })
@@ -84,8 +81,7 @@ impl Gpu for Card {
     fn describe(&self) -> Description {
         let node = &self.nodes[self.index];
         let property = |key| node.property(key).and_then(|value| i64::try_from(value).ok());
-        let bank = node.file("mem_banks/0/properties").unwrap_or_default();
-        let of_bank = |key| sysfs::field::<i64>(&bank, key).filter(|&value| value > 0);
+        let of_bank = |key| sysfs::field::<i64>(&node.bank, key).filter(|&value| value > 0);
         let generation = self.text("max_link_speed").and_then(|speed| pci::generation(&speed));
         let first_partition = self.nodes[..self.index].iter().find(|other| other.is_on_the_card_of(node));
         let numbers = devices::Row {

@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::sync::OnceLock;
 
 use gprofcollect_format::process::host;
 use gprofcollect_format::records::Device;
 
 use crate::sysfs::field;
 
-const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
+const DIRECTORY: &str = "/sys/class/kfd/kfd/topology/nodes";
 const MAX_NODES: u32 = 1024;
 const XGMI: u32 = 11;
 
@@ -21,21 +22,35 @@ pub struct Node {
     /// The driver's number for it, which counts CPUs too.
     number: u32,
     properties: String,
+    name: Option<String>,
+    /// What the driver's files about processes call it.
+    pub(super) gpu_id: Option<String>,
+    /// The properties of its memory.
+    pub(super) bank: String,
+    /// The numbers of the nodes that it has xGMI to, unless its hive says that.
+    xgmi_peers: Vec<u32>,
 }
 
 /// In the order of `amd-smi`, which is by PCI address, without those that a container hides. `None` without a driver.
-pub fn nodes() -> Option<Vec<Node>> {
+///
+/// It is read once, which in a traced program is as the runtime starts. So the poller's threads open none of it
+/// behind the back of a program that closes descriptors.
+pub fn nodes() -> Option<&'static [Node]> {
+    static NODES: OnceLock<Option<Vec<Node>>> = OnceLock::new();
+    if NODES.get().is_none() {
+        // Outside the cell, which a fork meanwhile would leave locked.
+        NODES.set(read_nodes()).ok();
+    }
+    NODES.get()?.as_deref()
+}
+
+fn read_nodes() -> Option<Vec<Node>> {
     let mut nodes = Vec::new();
     for number in 0..MAX_NODES {
-        let properties = match fs::read_to_string(format!("{NODES}/{number}/properties")) {
+        match fs::read_to_string(format!("{DIRECTORY}/{number}/properties")) {
             Err(error) if error.kind() == ErrorKind::NotFound && number == 0 => return None,
             Err(error) if error.kind() == ErrorKind::NotFound => break,
-            properties => properties.unwrap_or_default(),
-        };
-        let [simds, domain, location] =
-            ["simd_count", "domain", "location_id"].map(|key| field(&properties, key).unwrap_or(0));
-        if simds > 0 {
-            nodes.push(Node { pci: (domain, location), index: 0, number, properties });
+            properties => nodes.extend(Node::read(number, properties.unwrap_or_default())),
         }
     }
     nodes.sort_by_key(|node| node.pci);
@@ -59,14 +74,33 @@ fn architecture(version: u64) -> String {
 }
 
 impl Node {
+    /// `None` for a CPU.
+    fn read(number: u32, properties: String) -> Option<Self> {
+        let file = |name: &str| {
+            let text = fs::read_to_string(format!("{DIRECTORY}/{number}/{name}")).ok()?;
+            Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+        };
+        field(&properties, "simd_count").filter(|&simds: &u32| simds > 0)?;
+        let is_in_hive = field(&properties, "hive_id").is_some_and(|hive: u64| hive != 0);
+        let links = (0..MAX_NODES)
+            .take_while(|_| !is_in_hive)
+            .map_while(|link| file(&format!("io_links/{link}/properties")));
+        let xgmi = links.filter(|link| field(link, "type") == Some(XGMI));
+        Some(Self {
+            pci: ["domain", "location_id"].map(|key| field(&properties, key).unwrap_or(0)).into(),
+            index: 0,
+            number,
+            name: file("name"),
+            gpu_id: file("gpu_id"),
+            bank: file("mem_banks/0/properties").unwrap_or_default(),
+            xgmi_peers: xgmi.filter_map(|link| field(&link, "node_to")).collect(),
+            properties,
+        })
+    }
+
     /// The driver gives 0 for what it does not know.
     pub(super) fn property(&self, key: &str) -> Option<u64> {
         field(&self.properties, key).filter(|&value| value != 0)
-    }
-
-    pub(super) fn file(&self, name: &str) -> Option<String> {
-        let text = fs::read_to_string(format!("{NODES}/{}/{name}", self.number)).ok()?;
-        Some(text.trim().to_owned()).filter(|text| !text.is_empty())
     }
 
     pub(super) fn uuid(&self) -> Option<String> {
@@ -79,11 +113,8 @@ impl Node {
 
     /// Also by way of other GPUs of their hive.
     pub(super) fn has_xgmi_to(&self, other: &Self) -> bool {
-        let mut links = (0..MAX_NODES).map_while(|link| self.file(&format!("io_links/{link}/properties")));
-        self.property("hive_id").is_some_and(|hive| other.property("hive_id") == Some(hive))
-            || links.any(|link| {
-                field(&link, "type") == Some(XGMI) && field(&link, "node_to") == Some(other.number)
-            })
+        self.xgmi_peers.contains(&other.number)
+            || self.property("hive_id").is_some_and(|hive| other.property("hive_id") == Some(hive))
     }
 
     /// Its `device_id` and `gpu`.
@@ -93,7 +124,7 @@ impl Node {
 
     /// The chip's code name.
     pub fn name(&self) -> Option<String> {
-        self.file("name")
+        self.name.clone()
     }
 
     /// As the compiler names it.
