@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use gprofcollect_devices::{Host, Reading, Vendors};
-use gprofcollect_format::interval;
+use gprofcollect_format::options::telemetry;
 
 use crate::monitor::exit_at_once;
 use crate::{Failure, print};
@@ -35,7 +35,7 @@ pub fn command() -> Command {
         .value_name("TIME")
         .num_args(0..=1)
         .default_missing_value("1s")
-        .value_parser(interval::parse)
+        .value_parser(telemetry::interval)
         .conflicts_with("topology")
         .help("Print a line for each GPU this often, until interrupted [default: 1s]");
     Command::new("devices")

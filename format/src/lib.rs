@@ -11,7 +11,6 @@ mod encode;
 pub mod files;
 pub mod handover;
 pub mod injection;
-pub mod interval;
 pub mod journal;
 pub mod names;
 pub mod options;

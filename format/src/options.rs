@@ -3,6 +3,7 @@
 mod counter_file;
 mod filter;
 mod hardware;
+pub mod telemetry;
 mod values;
 
 use std::ffi::{OsStr, OsString};
@@ -237,14 +238,7 @@ const GENERAL: &[Setting] = &[
         apply: |options, value| set(&mut options.quiet, values::switch(&word(value))),
     },
     CUPTI,
-    Setting {
-        flag: "telemetry-interval",
-        short: &[],
-        variable: "GPROFCOLLECT_TELEMETRY_INTERVAL",
-        value: Some("TIME|off"),
-        help: "How often to record the GPUs' power, load, memory and processes, 10ms to 1h [default: 1s]",
-        apply: |options, value| set(&mut options.telemetry_interval, crate::interval::or_off(&word(value))),
-    },
+    telemetry::SETTING,
 ];
 
 const DEFAULT_TRACE: Trace = Trace {
@@ -275,7 +269,7 @@ impl Default for Options {
             api_args: false,
             filter: Filter::default(),
             hardware: Hardware::default(),
-            telemetry_interval: Some(crate::interval::DEFAULT),
+            telemetry_interval: Some(telemetry::DEFAULT),
         }
     }
 }
