@@ -8,6 +8,7 @@ use crate::{interleaved, kernel_bytes, median, verdict};
 const LAUNCHES: u64 = 500_000;
 const WARM_UP: u64 = 1000;
 const ROUNDS: usize = 21;
+const PAUSED: (&str, &str) = ("GPROFCOLLECT_START_PAUSED", "1");
 
 struct Sample {
     cpu: f64,
@@ -22,7 +23,14 @@ fn sample(stack: &Platform, mode: Mode, variables: &[(&str, &str)]) -> Sample {
     let mut command = trial.command(stack, "workload");
     let output = command.args(["bench", &LAUNCHES.to_string()]).envs(variables.to_vec()).output().unwrap();
     assert!(output.status.success(), "{output:?}");
-    trial.assert_has(kernels::TABLE, LAUNCHES + WARM_UP);
+    if variables.contains(&PAUSED) {
+        assert!(
+            trial.rows(kernels::TABLE) == 0 && !trial.backend().is_empty(),
+            "it was not paused, or not attached"
+        );
+    } else {
+        trial.assert_has(kernels::TABLE, LAUNCHES + WARM_UP);
+    }
 
     let text = String::from_utf8(output.stdout).unwrap();
     let field =
@@ -41,6 +49,42 @@ fn sample(stack: &Platform, mode: Mode, variables: &[(&str, &str)]) -> Sample {
 /// Round by round, since the machine's speed drifts by more than is being measured.
 fn added_cpu(samples: &[Sample], base: &[Sample]) -> f64 {
     median(samples.iter().zip(base).map(|(sample, base)| sample.cpu - base.cpu))
+}
+
+/// What a collector adds that is attached and does not record.
+pub fn paused() {
+    let (hsa, sdk) = (Platform::Amd(HIP.into()), Platform::Amd("rocm".into()));
+    if hsa.is_built("paused") {
+        let run = |mode, variables| sample(&hsa, mode, variables);
+        let [untraced, recording, paused] = interleaved(
+            ROUNDS,
+            [&mut || run(Mode::Untraced, &[]), &mut || run(Mode::Run, &[]), &mut || {
+                run(Mode::Run, &[PAUSED])
+            }],
+        );
+        let [whole, part] = [&recording, &paused].map(|samples| added_cpu(samples, &untraced));
+        let label = hsa.label(&paused[0].backend);
+        println!(
+            "paused ({label}): adds {part:.0} ns a launch, and recording {whole:.0} ns; target half: {}",
+            verdict(part <= whole / 2.0)
+        );
+    }
+    if sdk.is_built("paused") {
+        let run = |mode, variables| sample(&sdk, mode, variables);
+        let [untraced, waiting] = interleaved(
+            ROUNDS / 3,
+            [&mut || run(Mode::Untraced, &[]), &mut || {
+                run(Mode::Run, &[PAUSED, ("GPROFCOLLECT_BACKEND", "sdk")])
+            }],
+        );
+        let (added, base) =
+            (added_cpu(&waiting, &untraced), median(untraced.iter().map(|sample| sample.cpu)));
+        let label = sdk.label(&waiting[0].backend);
+        println!(
+            "not started ({label}): adds {added:.0} ns to a launch of {base:.0} ns; target nothing, within 5%: {}",
+            verdict(added <= base / 20.0)
+        );
+    }
 }
 
 /// What `--trace launches` adds to the default.

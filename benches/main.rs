@@ -57,6 +57,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("samples", samples::run),
     ("launch", launch::run),
     ("calls", launch::calls),
+    ("paused", launch::paused),
     ("intake", intake::run),
     ("sdk", sdk::run),
     ("memory", memory::run),

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use gprofcollect_format::options::{self, CUPTI, LIST, PMC, SAMPLE_COUNTERS, SECTIONS, Setting, TRACE};
+use gprofcollect_format::options::{
+    self, CAPTURE_RANGE, CUDA_PROFILE_CONFIG, CUPTI, LIST, PMC, SAMPLE_COUNTERS, SECTIONS, Setting, TRACE,
+};
 
 use crate::doctor::{self, probe};
-use crate::{check, counters, devices, export, monitor};
+use crate::{check, counters, devices, export, monitor, steer};
 
 /// rocprofv3's flags, and what each adds to `--trace`.
 const TRACE_FLAGS: [(&str, &str); 9] = [
@@ -64,7 +66,8 @@ Exits with 1 if a check fails or there is no GPU.";
 
 pub enum Action {
     Run(Request),
-    Lib,
+    Lib { header: bool },
+    Steer(steer::Request),
     Counters(counters::Request),
     Export(export::Request),
     Recover { directory: PathBuf, only_check: bool },
@@ -177,8 +180,17 @@ fn export_command() -> Command {
     let format = Arg::new("format").long("format").short('f').required(true).value_name("FORMAT");
     Command::new("export").about("Write a dataset in another tool's format").args([
         path("directory", "DIR").help("The dataset"),
-        format.value_parser(export::FORMATS).help("att: thread traces and code objects, for AMD's decoder"),
-        path("output", "PATH").long("output").short('o').help("A new directory"),
+        format
+            .value_parser(export::FORMATS)
+            .help("Thread traces for AMD's decoder, or the CUDA command-line profiler's log"),
+        path(CUDA_PROFILE_CONFIG.flag, "FILE")
+            .required(false)
+            .long(CUDA_PROFILE_CONFIG.flag)
+            .help("That log's columns [default: all but counters]"),
+        path("output", "PATH")
+            .long("output")
+            .short('o')
+            .help("For att, a new directory. For a log, a file, with %p for the pid and %d for the GPU"),
         Arg::new("run").long("run").value_name("ID|all").help("Which run [default: the latest]"),
     ])
 }
@@ -210,17 +222,33 @@ fn command(has_separator: bool) -> Command {
         .mut_arg("output", |output| output.alias("output-directory"))
         .args(trace_flags)
         .arg(
+            Arg::new("selected-regions")
+                .long("selected-regions")
+                .action(ArgAction::SetTrue)
+                .help("--capture-range profiler-api")
+                .help_heading("As in rocprofv3"),
+        )
+        .arg(
             program.required(true).num_args(1..).trailing_var_arg(true).value_parser(value_parser!(OsString)),
         )
         .args_override_self(true)
         .next_line_help(true)
         .after_help(EXAMPLES);
-    let lib = Command::new("lib").about("Print the path of the preload library").after_help(LIB_EXAMPLES);
+    let lib = Command::new("lib")
+        .about("Print the path of the preload library")
+        .arg(
+            Arg::new("header")
+                .long("header")
+                .action(ArgAction::SetTrue)
+                .help("Print the C header of its functions instead"),
+        )
+        .after_help(LIB_EXAMPLES);
     Command::new("gprofcollect")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Traces the kernels, copies and markers of a HIP or CUDA program into Parquet")
         .subcommands([run, lib, recover_command(), counters_command(), export_command()])
         .subcommands([devices::command(), Command::new(monitor::SUBCOMMAND).hide(true)])
+        .subcommands(steer::commands())
         .subcommands(doctor_commands())
         .subcommand(check_command())
         .subcommand_required(true)
@@ -244,6 +272,9 @@ fn request(matches: &ArgMatches) -> Request {
         settings.extend(value.map(|value| (setting.variable, value)));
     }
 
+    if matches.get_flag("selected-regions") {
+        settings.entry(CAPTURE_RANGE.variable).or_insert("profiler-api".into());
+    }
     let mut lists = values(TRACE.flag);
     let added = TRACE_FLAGS
         .iter()
@@ -280,6 +311,7 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Action, cl
                 format: matches.get_one("format").cloned().unwrap_or_default(),
                 output: matches.get_one("output").cloned().unwrap_or_default(),
                 run: matches.get_one("run").cloned(),
+                config: matches.get_one(CUDA_PROFILE_CONFIG.flag).cloned(),
             }),
             Some(("run", matches)) => Action::Run(request(matches)),
             Some(("recover", matches)) => Action::Recover {
@@ -303,7 +335,10 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Action, cl
                 let mut words = matches.get_many("words").into_iter().flatten().cloned();
                 Action::Probe { question: words.next().unwrap_or_default(), about: words.collect() }
             }
-            _ => Action::Lib,
+            Some(("lib", matches)) => Action::Lib { header: matches.get_flag("header") },
+            other => other
+                .and_then(|(name, matches)| steer::request(name, matches))
+                .map_or(Action::Lib { header: false }, Action::Steer),
         },
     )
 }

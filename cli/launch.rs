@@ -6,9 +6,10 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode};
 use std::thread::JoinHandle;
 
+use gprofcollect_format::clock;
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::injection::{self, PRELOAD};
-use gprofcollect_format::options::{self, LAUNCHER_VARIABLE, OUTPUT, Options, RUN_VARIABLE};
+use gprofcollect_format::options::{self, LAUNCHER_VARIABLE, OUTPUT, Options, RUN_VARIABLE, START_VARIABLE};
 use gprofcollect_format::process::new_run_id;
 use gprofcollect_format::summary::summary;
 use gprofcollect_format::writer::{self, Exit};
@@ -44,6 +45,7 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
     let mut command = Command::new(&program);
     command.arg0(name).args(&request.command[1..]).envs(&request.settings);
     command.env(OUTPUT.variable, &output).envs(options.variables()).envs(shown);
+    command.env(START_VARIABLE, clock::wall().to_string());
     command.env(RUN_VARIABLE, run_id.to_string()).env(LAUNCHER_VARIABLE, writers.address());
 
     command.env(PRELOAD, injection::preloading(env::var_os(PRELOAD), &library));

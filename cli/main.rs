@@ -13,6 +13,7 @@ mod monitor;
 mod program;
 mod recover;
 mod signals;
+mod steer;
 mod writers;
 
 use std::io::{self, Write};
@@ -69,7 +70,11 @@ fn print_library() -> Result<ExitCode, Failure> {
 fn main() -> ExitCode {
     let result = match arguments::parse(std::env::args_os()).unwrap_or_else(|error| error.exit()) {
         Action::Run(request) => launch::run(&request),
-        Action::Lib => print_library(),
+        Action::Lib { header: false } => print_library(),
+        Action::Lib { header: true } => {
+            print(include_str!("../include/gprofcollect.h")).map(|()| ExitCode::SUCCESS)
+        }
+        Action::Steer(request) => steer::run(&request),
         Action::Recover { directory, only_check } => recover::run(&directory, only_check),
         Action::Counters(request) => counters::run(&request),
         Action::Export(request) => export::run(&request),

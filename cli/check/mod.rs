@@ -6,6 +6,7 @@
 mod bench;
 mod cupti;
 mod devices;
+mod hardware;
 mod overhead;
 mod pytorch;
 mod results;
@@ -80,6 +81,12 @@ const CHECKS: &[Check] = &[
     ("volume", BOTH, tracing::volume),
     ("devices", NVIDIA, devices::agree_with_nvidia_smi),
     ("telemetry", BOTH, devices::telemetry),
+    ("capture-range", BOTH, hardware::capture_range),
+    ("counters", BOTH, hardware::counters),
+    ("ncu", NVIDIA, hardware::agree_with_ncu),
+    ("sampled-counters", BOTH, hardware::sampled_counters),
+    ("pc-samples", BOTH, hardware::pc_samples),
+    ("thread-trace", &[Vendor::Amd], hardware::thread_trace),
     ("raw-buffers", NVIDIA, cupti::raw_buffers),
     ("flush-delay", NVIDIA, cupti::flush_delay),
     ("timestamp-pool", NVIDIA, cupti::timestamp_pool),
@@ -177,7 +184,9 @@ pub fn run(directory: Option<&Path>, only: &[String]) -> Result<ExitCode, Failur
         {
             let bench = Bench::new(backend, &toolchain, directory.join(backend.name));
             for (name, vendors, check) in CHECKS {
-                if vendors.contains(&vendor) && (only.is_empty() || only.iter().any(|asked| asked == name)) {
+                // AMD warns that its PC sampling can freeze a machine.
+                let is_usual = only.is_empty() && (vendor, *name) != (Vendor::Amd, "pc-samples");
+                if vendors.contains(&vendor) && (is_usual || only.iter().any(|asked| asked == name)) {
                     let start = Instant::now();
                     print(&results.add(backend.name, name, check(&bench), start.elapsed()))?;
                     // After each, since a check may take the machine down.

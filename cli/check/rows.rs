@@ -20,6 +20,10 @@ impl<'a> Row<'a> {
         cell(self.0, column, self.1)
     }
 
+    pub fn float(self, column: &str) -> Option<f64> {
+        cell(self.0, column, self.1)
+    }
+
     /// Any value as text, with `null` for none.
     pub fn shown(self, column: &str) -> String {
         (cell::<&'a str>(self.0, column, self.1).map(str::to_owned))

@@ -68,7 +68,7 @@ impl<'a> Toolchain<'a> {
         Ok(self.directory.join(name))
     }
 
-    fn compiler(&self) -> Result<PathBuf, String> {
+    pub fn compiler(&self) -> Result<PathBuf, String> {
         let (name, variables, usual, fix) = match self.vendor {
             Vendor::Nvidia => ("nvcc", ["CUDA_HOME", "CUDA_PATH"], "/usr/local/cuda", "the CUDA toolkit"),
             Vendor::Amd => ("hipcc", ["ROCM_PATH", "HIP_PATH"], "/opt/rocm", "ROCm's HIP compiler"),
@@ -99,7 +99,11 @@ impl<'a> Toolchain<'a> {
             let gpus = self.report.gpus_of(self.vendor);
             let mut architectures: BTreeSet<_> = gpus.filter_map(|gpu| gpu.architecture.clone()).collect();
             let mut command = bounded::untraced(&compiler);
-            command.arg("-std=c++17");
+            command.arg("-std=c++17").arg(if self.vendor == Vendor::Amd {
+                "-gline-tables-only"
+            } else {
+                "-lineinfo"
+            });
             if self.vendor == Vendor::Amd {
                 command.args(architectures.iter().map(|name| format!("--offload-arch={name}")));
             } else {

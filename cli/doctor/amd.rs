@@ -72,8 +72,8 @@ fn choose_backend(report: &Report) -> Result<(&'static str, &'static str), &'sta
 
 pub fn examine(prober: &Prober, report: &mut Report) {
     let nodes = topology::nodes();
-    match &nodes {
-        Some(nodes) if nodes.is_empty() => report.note("amd.driver", "the kernel driver shows no GPU"),
+    match nodes.as_deref() {
+        Some([]) => report.note("amd.driver", "the kernel driver shows no GPU"),
         Some(_) => {
             // Only the module that AMD packages has a version of its own.
             let version = host::read("/sys/module/amdgpu/version").unwrap_or("of the running kernel".into());

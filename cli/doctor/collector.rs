@@ -3,9 +3,10 @@
 use std::env;
 use std::path::Path;
 
+use gprofcollect_format::counters::SHOWN_VARIABLE;
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::options::{
-    LAUNCHER_VARIABLE, Options, POOL_DIR, RUN_VARIABLE, is_writable_directory,
+    LAUNCHER_VARIABLE, Options, POOL_DIR, RUN_VARIABLE, START_VARIABLE, is_writable_directory,
 };
 use nix::sys::statvfs::statvfs;
 
@@ -14,7 +15,9 @@ use crate::library;
 
 const PREFIX: &str = "GPROFCOLLECT_";
 /// Those that a collection sets for its children, and that the build reads.
-const OTHER_VARIABLES: [&str; 5] = [
+const OTHER_VARIABLES: &[&str] = &[
+    START_VARIABLE,
+    SHOWN_VARIABLE,
     RUN_VARIABLE,
     LAUNCHER_VARIABLE,
     "GPROFCOLLECT_FIRST_PID",

@@ -64,11 +64,7 @@ fn export_process(dataset: &Dataset, source: &Source, output: &Path) -> io::Resu
 }
 
 pub fn export(dataset: &Dataset, sources: &[Source], output: &Path) -> Result<(), String> {
-    let has_traces = |source: &&Source| {
-        dataset
-            .stream(thread_traces::TABLE, source.process_id, 1)
-            .map_or(true, |mut rows| rows.next().is_some())
-    };
+    let has_traces = |source: &&Source| super::has_rows(dataset, thread_traces::TABLE, source);
     let sources: Vec<_> = sources.iter().filter(has_traces).collect();
     if sources.is_empty() {
         return Err("that run has no thread traces; record some with `gprofcollect run --att`".into());

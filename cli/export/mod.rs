@@ -1,19 +1,20 @@
 //! `gprofcollect export`: a dataset in other tools' formats.
 
 mod att;
+mod cuda_log;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::process::shell_word;
-use gprofcollect_format::schema::Row;
+use gprofcollect_format::schema::{Row, Table};
 use gprofcollect_format::tables::processes;
 use gprofcollect_format::writer::Recovery;
 
 use crate::{Failure, say};
 
-pub const FORMATS: [&str; 1] = ["att"];
+pub const FORMATS: [&str; 3] = ["att", "cuda-key-value", "cuda-csv"];
 
 pub struct Request {
     pub directory: PathBuf,
@@ -21,6 +22,7 @@ pub struct Request {
     pub output: PathBuf,
     /// A `run_id`, or `all`. Without it, the latest.
     pub run: Option<String>,
+    pub config: Option<PathBuf>,
 }
 
 /// A process that is exported.
@@ -60,6 +62,11 @@ fn sources(dataset: &Dataset, run: Option<&str>) -> Result<Vec<Source>, String> 
     Ok(sources)
 }
 
+/// One whose files cannot be read counts too, so that exporting it says why.
+fn has_rows(dataset: &Dataset, table: &Table, source: &Source) -> bool {
+    dataset.stream(table, source.process_id, 1).map_or(true, |mut rows| rows.next().is_some())
+}
+
 /// Makes a directory that holds nothing yet.
 fn create_empty(directory: &Path) -> Result<(), String> {
     let listed = std::fs::create_dir_all(directory).and_then(|()| directory.read_dir());
@@ -83,7 +90,7 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
     let sources = sources(&dataset, request.run.as_deref())?;
     match &*request.format {
         "att" => att::export(&dataset, &sources, &request.output)?,
-        other => Err(format!("there is no format {other}"))?,
+        layout => cuda_log::export(&dataset, &sources, request, layout == "cuda-csv")?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,7 +1,7 @@
 //! `libgprofcollect.so`: the part of gprofcollect that lives inside the traced program.
 //!
 //! It exports the entry points that ROCr, the CUDA driver and NVTX look for in a tool, one function each of
-//! rocprofiler-register and the sdk, roctx's functions, and its own for external ids.
+//! rocprofiler-register and the sdk, roctx's functions, HIP's two for profilers, and those of `gprofcollect.h`.
 //! Until one of them is called, it has made no thread and no file.
 
 mod api;
@@ -25,4 +25,6 @@ mod sdk;
 mod selection;
 mod session;
 mod settings;
+mod steering;
 mod telemetry;
+mod waiting;

@@ -62,8 +62,9 @@ extern "C" fn exiting(status: c_int, _: *mut c_void) {
     guarded(|| {
         let Some(settings) = settings::get().filter(|_| !session::was_refused()) else { return };
         let report = session::current().and_then(|session| session.close(status as u8));
-        let worth_saying =
-            report.as_ref().is_some_and(|report| report.shows_work() || report.failure.is_some());
+        let worth_saying = report.as_ref().is_some_and(|report| {
+            report.shows_work() || report.failure.is_some() || !report.not_collected.is_empty()
+        });
         if worth_saying || settings.speaks_for_the_run() {
             host::print(&summary(
                 &settings.output,

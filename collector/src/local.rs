@@ -21,6 +21,8 @@ struct Pushed {
     ticket: Option<Ticket>,
     /// Where its name starts in `names`.
     name: usize,
+    /// Whether it is the range of `--capture-range`.
+    is_trigger: bool,
 }
 
 /// The API call that a thread is in, to which the work that it submits is put down. All 0 outside any.
@@ -158,21 +160,29 @@ impl Local {
 
     /// Returns the range's level in its domain. The stack keeps its memory, so it allocates only when it is
     /// deeper than ever before.
-    pub fn push(&mut self, domain: u64, range_id: u64, ticket: Option<Ticket>, name: &[u8]) -> usize {
+    pub fn push(
+        &mut self,
+        domain: u64,
+        range_id: u64,
+        ticket: Option<Ticket>,
+        name: &[u8],
+        is_trigger: bool,
+    ) -> usize {
         let level =
             self.pushed.iter().rfind(|range| range.domain == domain).map_or(0, |range| range.level + 1);
-        self.pushed.push(Pushed { range_id, domain, level, ticket, name: self.names.len() });
+        self.pushed.push(Pushed { range_id, domain, level, ticket, name: self.names.len(), is_trigger });
         self.names.extend_from_slice(name);
         level
     }
 
-    /// Takes out a domain's innermost range, which may be below those of others. Returns its level and ticket.
-    pub fn pop(&mut self, domain: u64) -> Option<(usize, Option<Ticket>)> {
+    /// Takes out a domain's innermost range, which may be below those of others. Returns its level, its ticket
+    /// and whether it is a trigger.
+    pub fn pop(&mut self, domain: u64) -> Option<(usize, Option<Ticket>, bool)> {
         let index = self.pushed.iter().rposition(|range| range.domain == domain)?;
         let range = self.pushed.remove(index);
         let end = self.pushed.get(index).map_or(self.names.len(), |above| above.name);
         self.names.drain(range.name..end);
         self.pushed[index..].iter_mut().for_each(|above| above.name -= end - range.name);
-        Some((range.level, range.ticket))
+        Some((range.level, range.ticket, range.is_trigger))
     }
 }

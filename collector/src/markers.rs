@@ -50,11 +50,20 @@ fn open(
     local: &mut Local,
     kind: RangeKind,
     [domain, name]: [&[u8]; 2],
-    vendor_id: u64,
+    (vendor_id, is_trigger): (u64, bool),
 ) -> (u64, Option<Entry<'static>>) {
     let range_id = session.pool.offer(Range::KIND);
-    let (depth, domain_bytes) = (local.depth() as u32, domain.len() as u64);
-    let range = Range { range_id, origin: local.origin(), end: 0, kind, depth, domain_bytes, vendor_id };
+    let (depth, domain_bytes) = (local.depth() as u32, domain.len() as u32);
+    let range = Range {
+        range_id,
+        origin: local.origin(),
+        end: 0,
+        kind,
+        depth,
+        domain_bytes,
+        is_trigger: is_trigger.into(),
+        vendor_id,
+    };
     let entry = match domain {
         [] => local.fetch(&range, name),
         _ => local.fetch_composed(&range, |text| {
@@ -64,9 +73,22 @@ fn open(
     (range_id, entry)
 }
 
-fn close(entry: Entry<'_>) {
+fn close(session: &Session, entry: Entry<'_>) {
     clock::now().store(&entry, offset_of!(Range, end));
+    if session.is_paused() {
+        let range = Range::load(&entry, 0);
+        session
+            .steering
+            .has_been_paused_since(range.origin.time)
+            .then(|| Range { kind: RangeKind::default(), ..range }.store(&entry, 0));
+    }
     entry.release();
+}
+
+/// Returns whether it is the range of `--capture-range`, whose window is then open.
+#[inline]
+fn trigger(session: &'static Session, domain: Domain<'_>, name: &[u8]) -> bool {
+    session.is_trigger(domain.name, name).then(|| session.trigger_range(true)).is_some()
 }
 
 fn handle(range_id: u64, ticket: Ticket) -> u64 {
@@ -74,29 +96,29 @@ fn handle(range_id: u64, ticket: Ticket) -> u64 {
 }
 
 pub fn mark(domain: Domain<'_>, name: &[u8]) -> Option<()> {
-    let session = session()?;
+    let session = session().filter(|session| !session.is_paused())?;
     local::with(session, |local| {
-        open(session, local, RangeKind::MARK, [domain.name, &bounded(name)], 0).1.map(Entry::release)
+        open(session, local, RangeKind::MARK, [domain.name, &bounded(name)], (0, false)).1.map(Entry::release)
     })
 }
 
 /// Returns the new range's depth in its domain.
 pub fn push(domain: Domain<'_>, name: &[u8]) -> Option<usize> {
     let (session, name) = (session()?, bounded(name));
+    let is_trigger = trigger(session, domain, &name);
     local::with(session, |local| {
-        let (range_id, entry) = open(session, local, RangeKind::PUSH, [domain.name, &name], 0);
-        Some(local.push(domain.id, range_id, entry.map(Entry::into_ticket), &name))
+        let (range_id, entry) = open(session, local, RangeKind::PUSH, [domain.name, &name], (0, is_trigger));
+        Some(local.push(domain.id, range_id, entry.map(Entry::into_ticket), &name, is_trigger))
     })
 }
 
 /// Returns the depth of the range that ended, if there was one.
 pub fn pop(domain: Domain<'_>) -> Option<usize> {
     let session = session()?;
-    local::with(session, |local| {
-        let (depth, ticket) = local.pop(domain.id)?;
-        ticket.and_then(|ticket| session.pool.redeem(ticket)).map(close);
-        Some(depth)
-    })
+    let (depth, ticket, is_trigger) = local::with(session, |local| local.pop(domain.id))?;
+    ticket.and_then(|ticket| session.pool.redeem(ticket)).into_iter().for_each(|entry| close(session, entry));
+    is_trigger.then(|| session.trigger_range(false));
+    Some(depth)
 }
 
 pub fn name_thread(thread_id: u64, name: &[u8]) -> Option<()> {
@@ -110,9 +132,12 @@ pub fn name_thread(thread_id: u64, name: &[u8]) -> Option<()> {
 /// ranges, and no lock, is needed.
 pub fn start(domain: Domain<'_>, name: &[u8], vendor_id: u64) -> Option<u64> {
     let session = session()?;
+    let is_trigger = trigger(session, domain, name);
     let (range_id, entry) = local::with(session, |local| {
-        open(session, local, RangeKind::START, [domain.name, &bounded(name)], vendor_id)
+        open(session, local, RangeKind::START, [domain.name, &bounded(name)], (vendor_id, is_trigger))
     });
+    // Its end could not be recognised.
+    (is_trigger && entry.is_none()).then(|| session.trigger_range(false));
     Some(handle(range_id, entry?.into_ticket()))
 }
 
@@ -122,8 +147,10 @@ pub fn stop(given: u64) -> Option<u64> {
         return Some(given);
     }
     let ticket = Ticket((given % (1 << Ticket::BITS)) as u32);
-    let entry = session::current()?.pool.redeem(ticket).filter(|entry| entry.kind() == Range::KIND)?;
+    let session = session::current()?;
+    let entry = session.pool.redeem(ticket).filter(|entry| entry.kind() == Range::KIND)?;
     let range = Some(Range::load(&entry, 0)).filter(|range| handle(range.range_id, ticket) == given)?;
-    close(entry);
+    close(session, entry);
+    (range.is_trigger != 0).then(|| session.trigger_range(false));
     Some(range.vendor_id)
 }

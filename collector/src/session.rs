@@ -22,6 +22,7 @@ use crate::guard::guarded;
 use crate::latest::Latest;
 use crate::selection::Selection;
 use crate::settings::Settings;
+use crate::steering::Steering;
 use crate::telemetry::Telemetry;
 use crate::{host, settings};
 
@@ -32,6 +33,9 @@ const RETRY_PAUSE: Duration = Duration::from_secs(5);
 const EXIT_PATIENCE: Duration = Duration::from_secs(30);
 
 static SESSION: Latest<Session> = Latest::new();
+
+/// Whether it has had its chance to open a first window, before which a record would be taken for one in a pause.
+static READY: AtomicBool = AtomicBool::new(false);
 
 /// Not a `Once`, which a fork could leave locked for ever.
 static PROGRESS: AtomicU8 = AtomicU8::new(IDLE);
@@ -45,6 +49,7 @@ pub struct Session {
     /// A copy of that in `options`, for the launch path.
     pub trace: Trace,
     pub selection: Option<Selection>,
+    pub steering: Steering,
     pub pid: u32,
     /// What the writer adds to steady times.
     pub epoch_offset: i64,
@@ -63,7 +68,7 @@ pub fn current() -> Option<&'static Session> {
 /// This process's session, which begins now if need be. `None` if it is not recording.
 #[inline]
 pub fn begun() -> Option<&'static Session> {
-    current().or_else(begin).filter(|session| session.is_recording())
+    current().filter(|_| READY.load(Acquire)).or_else(begin).filter(|session| session.is_recording())
 }
 
 #[cold]
@@ -91,6 +96,7 @@ pub fn was_refused() -> bool {
 /// For a forked child, which has neither the pool nor the threads, and may begin a session of its own.
 pub fn disown() {
     SESSION.clear();
+    READY.store(false, Release);
     PROGRESS.store(IDLE, Release);
 }
 
@@ -111,6 +117,7 @@ impl Session {
     fn start(settings: &'static Settings) -> Result<(), String> {
         let process =
             Process::current(settings.run_id, settings.output.clone().into(), settings.options.max_size);
+        let process = Process { awaits: settings.options.steering.awaited(), ..process };
         let pool = open_pool(settings, &process)?;
         let path = pool.path().to_owned();
         let launched =
@@ -128,6 +135,10 @@ impl Session {
             options: &settings.options,
             trace: settings.options.trace,
             selection: Selection::new(&settings.options),
+            steering: Steering::new(
+                &settings.options,
+                settings.run_start.saturating_sub(process.epoch_offset).clamp(0, process.start as i64) as u64,
+            ),
             pid: std::process::id(),
             epoch_offset: process.epoch_offset,
             telemetry: Telemetry::default(),
@@ -135,6 +146,10 @@ impl Session {
             closing: false.into(),
             writer: OnceLock::new(),
         });
+        session
+            .begin_steering()
+            .unwrap_or_else(|cause| session.fail(&format!("{cause}. The program runs untraced.")));
+        READY.store(true, Release);
         if writer.is_some() {
             // On a thread of its own, so that it holds up neither the program nor this pool.
             let tidy = || guarded(|| writer::finish_orphans(&settings.options.every_pool_directory(), None));
@@ -248,6 +263,7 @@ impl Session {
     pub fn close(&self, exit_status: u8) -> Option<Report> {
         self.recording.store(false, Relaxed);
         self.telemetry.finish();
+        self.end_window();
         self.pool.set_note(Exit::note(exit_status));
         self.pool.close();
         self.closing.store(true, SeqCst);

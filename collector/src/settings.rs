@@ -5,11 +5,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use gprofcollect_format::clock;
+use gprofcollect_format::cuda_log::Config;
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::injection;
-use gprofcollect_format::options::{LAUNCHER_VARIABLE, OUTPUT, Options, RUN_VARIABLE};
+use gprofcollect_format::options::{LAUNCHER_VARIABLE, OUTPUT, Options, RUN_VARIABLE, START_VARIABLE};
 use gprofcollect_format::process::new_run_id;
 
+use crate::latest::Latest;
 use crate::{host, sdk};
 
 /// The pid of the process that a bare preload was given to. It outlasts an `exec`.
@@ -17,15 +20,20 @@ const FIRST_PID_VARIABLE: &str = "GPROFCOLLECT_FIRST_PID";
 /// The refusal that an ancestor has printed, so that a script does not print it once per command.
 const REFUSAL_VARIABLE: &str = "GPROFCOLLECT_REFUSAL";
 
+#[derive(Clone)]
 pub struct Settings {
     pub options: Options,
     pub output: PathBuf,
     pub run_id: i64,
+    /// Since the Unix epoch.
+    pub run_start: i64,
     pub launcher: Option<OsString>,
     /// What `ROCPROFILER_REGISTER_LIBRARY` named before any sdk in this process could set it.
     pub inherited_sdk: Option<OsString>,
     first_pid: Option<u32>,
 }
+
+static AMENDED: Latest<Settings> = Latest::new();
 
 /// The settings as they were when the library was loaded, or why they cannot be used.
 fn loaded() -> &'static Result<Settings, String> {
@@ -41,7 +49,17 @@ fn loaded() -> &'static Result<Settings, String> {
 
 /// `None` if they are bad, which has then been said.
 pub fn get() -> Option<&'static Settings> {
-    loaded().as_ref().ok()
+    AMENDED.get().or_else(|| loaded().as_ref().ok())
+}
+
+/// Before anything has gone by them.
+pub fn amend(config: &Config) -> Result<(), String> {
+    let Ok(settings) = loaded() else { return Ok(()) };
+    settings
+        .options
+        .following(config)
+        .map(|options| AMENDED.set(Settings { options, ..settings.clone() }))
+        .map(drop)
 }
 
 /// Whether a runtime loaded this library, when the program's threads may be using the environment.
@@ -61,6 +79,7 @@ pub fn exports() -> Vec<(&'static str, OsString)> {
         Err(refusal) => wanted.push((REFUSAL_VARIABLE, refusal.into())),
         Ok(settings) => {
             wanted.push((RUN_VARIABLE, settings.run_id.to_string().into()));
+            wanted.push((START_VARIABLE, settings.run_start.to_string().into()));
             wanted.push((OUTPUT.variable, settings.output.clone().into()));
             wanted.extend(settings.options.variables());
             wanted.extend(settings.first_pid.map(|pid| (FIRST_PID_VARIABLE, pid.to_string().into())));
@@ -87,7 +106,9 @@ impl Settings {
             }
         };
         let inherited_sdk = env::var_os(sdk::LIBRARY_VARIABLE).filter(|path| !path.is_empty());
-        Ok(Self { options, output, run_id, launcher, inherited_sdk, first_pid })
+        let run_start =
+            env::var(START_VARIABLE).ok().and_then(|time| time.parse().ok()).unwrap_or_else(clock::wall);
+        Ok(Self { options, output, run_id, run_start, launcher, inherited_sdk, first_pid })
     }
 
     /// Whether it falls to this process to say so if the whole run saw no GPU work.

@@ -32,6 +32,11 @@ pub struct Pair {
     pub error: u64,
 }
 
+/// Nanoseconds since the Unix epoch.
+pub fn wall() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64
+}
+
 impl Pair {
     /// Reads one of the host's clocks.
     pub fn read(clock: ClockId) -> Self {

@@ -25,6 +25,14 @@ pub fn holder(variable: &str) -> Option<OsString> {
     })
 }
 
+/// The first other tool in a variable that may list several.
+pub fn first_other(variable: &str) -> Option<OsString> {
+    let list = env::var_os(variable).filter(|list| !list.eq_ignore_ascii_case("none"))?;
+    let other =
+        list.as_bytes().split(|byte| b" :".contains(byte)).find(|item| !item.is_empty() && !is_ours(item))?;
+    Some(OsStr::from_bytes(other).into())
+}
+
 /// A list without other copies of the library, which would each record everything.
 fn without_rivals(list: Option<OsString>, library: &Path) -> OsString {
     let list = list.unwrap_or_default().into_vec();

@@ -4,7 +4,9 @@
 
 pub mod clock;
 mod columns;
+pub mod control;
 pub mod counters;
+pub mod cuda_log;
 pub mod dataset;
 
 mod encode;

@@ -3,6 +3,7 @@
 mod counter_file;
 mod filter;
 mod hardware;
+mod steering;
 pub mod telemetry;
 mod values;
 
@@ -15,6 +16,7 @@ use nix::unistd::{AccessFlags, access};
 
 pub use self::filter::{Filter, Names};
 pub use self::hardware::{Hardware, Mode, PMC, PcMethod, PcSampling, SAMPLE_COUNTERS, ThreadTrace};
+pub use self::steering::{CAPTURE_RANGE, CUDA_PROFILE_CONFIG, Steering, Trigger};
 pub use self::values::Interval;
 pub(crate) use self::values::items;
 use self::values::{set, word};
@@ -23,6 +25,8 @@ use crate::pool::{MAX_BYTES, MIN_BYTES, OnFull};
 
 /// Set for a traced program, so that all its processes share a `run_id`.
 pub const RUN_VARIABLE: &str = "GPROFCOLLECT_RUN_ID";
+/// Likewise: when the run began, in nanoseconds since the Unix epoch.
+pub const START_VARIABLE: &str = "GPROFCOLLECT_RUN_START";
 /// Set by `run`: where its processes hand their pools over.
 pub const LAUNCHER_VARIABLE: &str = "GPROFCOLLECT_LAUNCHER";
 
@@ -86,6 +90,7 @@ pub struct Options {
     pub api_args: bool,
     pub filter: Filter,
     pub hardware: Hardware,
+    pub steering: Steering,
     pub telemetry_interval: Option<Duration>,
 }
 
@@ -159,8 +164,9 @@ pub const BACKEND: Setting = Setting {
 };
 
 /// Every option, under the headings of `--help`.
-pub const SECTIONS: [(&str, &[Setting]); 3] = [
+pub const SECTIONS: [(&str, &[Setting]); 4] = [
     ("Options", GENERAL),
+    ("When to record", steering::SETTINGS),
     ("Kernel filters", filter::SETTINGS),
     ("Counters and samples", hardware::SETTINGS),
 ];
@@ -269,6 +275,7 @@ impl Default for Options {
             api_args: false,
             filter: Filter::default(),
             hardware: Hardware::default(),
+            steering: Steering::default(),
             telemetry_interval: Some(telemetry::DEFAULT),
         }
     }
@@ -280,9 +287,10 @@ impl Options {
     pub fn read(flag: impl Fn(&Setting) -> Option<OsString>) -> Result<Self, String> {
         Self::from_sources(|setting| match (flag(setting), std::env::var_os(setting.variable)) {
             (Some(value), _) => Some((format!("--{} ", setting.flag), value)),
-            (None, value) => {
-                value.filter(|value| !value.is_empty()).map(|value| (format!("{}=", setting.variable), value))
-            }
+            (None, value) => value
+                .filter(|value| !value.is_empty())
+                .map(|value| (format!("{}=", setting.variable), value))
+                .or_else(|| steering::legacy_variable(setting)),
         })
     }
 
@@ -302,6 +310,7 @@ impl Options {
             };
             applied.map_err(|fix| format!("{source}{}: {fix}", shorten(&value.to_string_lossy(), 300)))?;
         }
+        steering::settle(&mut options);
         hardware::settle(&mut options)?;
         // One commit can hold a whole pool, and has to fit.
         options.pool_size = options.pool_size.min(options.max_size.map_or(u64::MAX, |limit| limit / 4));
@@ -322,6 +331,13 @@ impl Options {
         Ok(options)
     }
 
+    /// With a config file that the program itself has named.
+    pub fn following(&self, config: &crate::cuda_log::Config) -> Result<Self, String> {
+        let mut options = self.clone();
+        options.follow(config);
+        hardware::settle(&mut options).map(|()| options)
+    }
+
     /// The dataset's absolute path, so that a `chdir` changes nothing. Without `--output`, a new name.
     pub fn choose_output(&self) -> Result<PathBuf, String> {
         let default = || {
@@ -338,6 +354,7 @@ impl Options {
             .into_iter()
             .filter_map(|(variable, path)| Some((variable, path.clone()?.into())))
             .chain(self.hardware.variables())
+            .chain(self.steering.variables())
     }
 
     /// The directories that a pool can be in, best first.

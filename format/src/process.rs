@@ -37,6 +37,9 @@ pub struct Process {
     pub output: OsString,
     /// The limit on the size of its files.
     pub max_bytes: Option<u64>,
+    /// What has not happened, if it never records.
+    #[serde(default)]
+    pub awaits: Option<String>,
     /// Whether it stands for a turn at polling the host's GPUs, and so belongs in `monitors`.
     #[serde(default)]
     pub is_monitor: bool,
@@ -59,6 +62,7 @@ impl Process {
             epoch_offset: clock::epoch_offset(),
             output,
             max_bytes,
+            awaits: None,
             is_monitor: false,
         }
     }

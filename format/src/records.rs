@@ -118,6 +118,8 @@ codes! {
     QueueOperation(u32) { CREATE = 1 "create", DESTROY = 2 "destroy", }
     /// Where a code object was loaded from.
     Storage(u64) { FILE = 1 "file", MEMORY = 2 "memory", }
+    /// What opened or closed a window.
+    Cause(u32) { START = 1 "start", EXIT = 2 "exit", PROFILER_API = 3 "profiler_api", RANGE = 4 "range", DELAY = 5 "delay", DURATION = 6 "duration", COMMAND = 7 "command", API = 8 "api", }
     /// How much a diagnostic matters.
     Severity(u64) { WARNING = 1 "warning", ERROR = 2 "error", }
 }
@@ -211,6 +213,12 @@ parts! {
     /// Part of a [`Blob`], which is the text. The books leave it out, and count the record that follows.
     Piece { blob_id: u64, offset: u64, }
 
+    /// For `status`: one of `count` launches that CUPTI has not reported. The text is its name, and then its range's.
+    Unreported { origin: Origin, count: u64, name_bytes: u64, }
+
+    /// Stays in flight while a process wants a log. The text is a [`Request`](crate::cuda_log::Request) in JSON.
+    LogRequest { padding: u64, }
+
     /// One side of a copy.
     Place { address: u64, device: Device, memory: Memory, padding: u32, }
 
@@ -242,7 +250,8 @@ records! {
         dst: Place,
     }
 
-    /// A marker, fetched at its start and released at its end. The text is its name.
+    /// A marker, fetched at its start and released at its end. The text is its name. With the default `kind`, it
+    /// lay in a pause and makes no row.
     Range(2, "ranges") {
         range_id: u64,
         /// `range_id` there is the parent.
@@ -251,7 +260,9 @@ records! {
         kind: RangeKind,
         depth: u32,
         /// The length of the domain's name, which comes first in the text.
-        domain_bytes: u64,
+        domain_bytes: u32,
+        /// 1 if it is the range of `--capture-range`.
+        is_trigger: u32,
         /// The id that the vendor's own library gave it, for the collector to hand back.
         vendor_id: u64,
     }
@@ -391,14 +402,24 @@ records! {
     /// What one shader engine did in one dispatch.
     ThreadTrace(21, "thread_traces") { blob: Blob, dispatch_id: u64, shader_engine: u64, device: Device, }
 
+    /// A period of recording, fetched as it begins and released as it ends.
+    Window(24, "windows") { start: u64, end: u64, started_by: Cause, stopped_by: Cause, }
+
     /// A definition: the file of a code object.
     CodeBytes(22, "code_objects") { blob: Blob, code_object_id: u64, }
 }
 
-impl Record for Piece {
-    const KIND: Kind = Kind::new(23);
-    const TABLE: &'static str = "";
+/// Records that make no row, and that the books leave out.
+macro_rules! unbooked {
+    ($($name:ident($kind:literal)),*) => {$(
+        impl Record for $name {
+            const KIND: Kind = Kind::new($kind);
+            const TABLE: &'static str = "";
+        }
+    )*};
 }
+
+unbooked!(Piece(23), Unreported(25), LogRequest(26));
 
 impl Diagnostic {
     /// Begins a message that the summary repeats.

@@ -120,7 +120,7 @@ pub fn summary(dataset: &Path, run_id: i64, reports: &[Report], quiet: bool) -> 
         if !reports.is_empty() || dataset.exists() {
             lines.push(format!("trace in {}", dataset.display()));
         }
-        if !reports.iter().any(Report::shows_work) {
+        if !reports.iter().any(|report| report.shows_work() || !report.not_collected.is_empty()) {
             match others(dataset, run_id, reports) {
                 0 => lines.extend(no_work(reports)),
                 others => lines
@@ -239,11 +239,13 @@ pub fn describe_loss(table: &str, cause: &str, lost: Option<u64>) -> String {
     format!("lost: {number} {table} ({cause}){fix}")
 }
 
-fn counted(count: u64, one: &str, many: &str) -> String {
+/// A number with its noun.
+pub fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
 
-fn duration(ns: u64) -> String {
+/// A time, to about three digits.
+pub fn duration(ns: u64) -> String {
     match ns {
         ..1_000 => format!("{ns} ns"),
         1_000..1_000_000 => format!("{:.1} us", ns as f64 / 1e3),

@@ -669,6 +669,18 @@ tables! {
         libraries: Text,
     }
 
+    /// One row per period in which a process recorded. What it launched between these is not in the dataset.
+    windows {
+        /// When it began.
+        start_ns: Delta,
+        /// How long it lasted. Null if the process died in it.
+        duration_ns: Delta,
+        /// `start`, `delay`, `profiler_api`, `range`, `command` (`gprofcollect start`) or `api` (`gprofcollect_start`).
+        started_by: Category,
+        /// `exit`, `duration`, `profiler_api`, `range`, `command` or `api`.
+        stopped_by: Category,
+    }
+
     /// One row per paired reading of dataset time and a host clock, at the start, at the end, and whenever
     /// files are finished. `t - time_ns + clock_ns` is time `t` on that clock.
     clocks {

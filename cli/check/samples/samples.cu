@@ -263,6 +263,40 @@ static void legacy() {
   say("fact result %d", initialize("/dev/null", "/dev/null", 0));
 }
 
+// Whole waves on any GPU.
+static void counted() {
+  for (int blocks = 8; blocks <= 32; blocks += 8) shaped<<<blocks, 128>>>();
+  DO(DeviceSynchronize);
+}
+
+static void busy() {
+  tagged<<<1, 1>>>();
+  DO(DeviceSynchronize);
+  say("fact begin_ns %ld", now_ns());
+  spin<<<256, 128>>>(300 * MILLISECOND);
+  DO(DeviceSynchronize);
+  say("fact end_ns %ld", now_ns());
+}
+
+#ifndef __HIP__
+// Their header is in a package of its own.
+extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();
+#endif
+
+static void captured() {
+  for (int window = 1; window <= 2; window++) {
+    tagged<<<1, 1>>>();
+    DO(ProfilerStart);
+    shaped<<<window, 1>>>();
+    DO(ProfilerStop);
+  }
+  tagged<<<1, 1>>>();
+  DO(DeviceSynchronize);
+  say("rows kernels 2 name=shaped()");
+  say("rows kernels 0 name=tagged()");
+  say("rows windows 2 started_by=profiler_api stopped_by=profiler_api");
+}
+
 int main(int count, char **arguments) {
   const struct {
     const char *name;
@@ -270,7 +304,8 @@ int main(int count, char **arguments) {
   } samples[] = {{"streams", streams}, {"durations", durations}, {"graphs", graphs},
                  {"copies", copies},   {"peers", peers},         {"markers", markers},
                  {"crash", crash},     {"launch", launch},       {"exit", exit_without_waiting},
-                 {"replay", replay},   {"steady", steady},       {"legacy", legacy}};
+                 {"replay", replay},   {"steady", steady},       {"legacy", legacy},
+                 {"counted", counted}, {"busy", busy},           {"captured", captured}};
   if (count == 4) max_kernels = atol(arguments[2]), max_ns = atol(arguments[3]) * 1000000;
   for (auto &sample : samples)
     if (count > 1 && !strcmp(arguments[1], sample.name)) return sample.run(), 0;

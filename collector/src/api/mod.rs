@@ -48,6 +48,9 @@ pub fn begin(
     (origin, correlation_id): (Origin, u64),
     arguments: impl FnOnce(&mut Arguments<'_>),
 ) -> u64 {
+    if session.is_paused() {
+        return 0;
+    }
     session.pool.offer(Call::KIND);
     let (external_id, domain) = (local.external_id(), function.domain);
     let record = Call { origin, correlation_id, external_id, end: 0, domain, result: UNKNOWN };

@@ -7,11 +7,15 @@ use gprofcollect_format::records::{Domain, QueueOperation};
 
 use super::Backend;
 use super::functions::causes_rows;
-use super::launches::{Launch, Name};
+use super::launches::Launch;
+use super::names::Name;
 use super::verdicts::{Site, Verdict, Verdicts};
 use crate::api::{self, Function, Role};
 use crate::guard::locked;
 use crate::local;
+
+const CACHED_KERNELS: usize = 127;
+const MAX_KERNEL_NAME: usize = 512;
 
 struct Thread {
     /// The correlation id of its latest runtime call, which the driver calls inside that share.
@@ -20,6 +24,10 @@ struct Thread {
     noted: Cell<u64>,
     /// The latest range whose name was stored, and where.
     named: Cell<(u64, Name)>,
+    /// Likewise kernels' names, by their addresses.
+    kernels: [Cell<(u64, Name)>; CACHED_KERNELS],
+    /// The latest launch that has turned out to make a record, or not to.
+    settled: Cell<u64>,
     /// The buffers' count of events when the launch that is under way began. `None` if it makes no record.
     events: Cell<Option<u32>>,
     /// How deep it is in calls that copy graph nodes.
@@ -32,6 +40,8 @@ thread_local! {
             outer: Cell::new(0),
             noted: Cell::new(0),
             named: Cell::new((0, Name::EMPTY)),
+            kernels: [const { Cell::new((0, Name::EMPTY)) }; _],
+            settled: Cell::new(0),
             events: Cell::new(None),
             instantiating: Cell::new(0),
         }
@@ -45,7 +55,8 @@ impl Backend {
         &self,
         function: &Function,
         correlation: u32,
-        site: impl FnOnce() -> Site<'a>,
+        site: impl Fn() -> Site<'a>,
+        name_address: usize,
     ) -> u64 {
         let correlation_id = self.launches.widen_current(correlation);
         THREAD.with(|thread| {
@@ -54,6 +65,9 @@ impl Backend {
                 thread.outer.set(correlation_id);
             }
             self.flush_if_due(function.role);
+            if function.role == Role::StopProfiler {
+                self.session.vendor_switch(false);
+            }
             if function.role == Role::Instantiate {
                 thread.instantiating.set(thread.instantiating.get() + 1);
             }
@@ -77,21 +91,50 @@ impl Backend {
             let (launch, handle) = local::with(self.session, |local| {
                 let origin = local.origin();
                 let launch = notes.then(|| {
-                    let name =
-                        self.launches.name(&thread.named, origin.range_id, local.range().unwrap_or_default());
-                    Launch {
-                        correlation_id,
-                        external_id: local.external_id(),
-                        origin,
-                        name,
-                        verdict: verdict.unwrap_or_default(),
-                    }
+                    let verdict =
+                        verdict.filter(|&verdict| verdict != Verdict::default() || !self.session.is_paused());
+                    let Some(verdict) = verdict.filter(|&verdict| verdict != Verdict::REJECTED) else {
+                        return Launch {
+                            origin,
+                            verdict: Verdict::REJECTED,
+                            ..Launch::withdrawn(correlation_id)
+                        };
+                    };
+                    let kernel = self.name_kernel(thread, function.role, name_address, || site().name);
+                    let name = self
+                        .launches
+                        .ranges
+                        .store(&thread.named, origin.range_id, || local.range().unwrap_or_default());
+                    Launch { correlation_id, external_id: local.external_id(), origin, name, kernel, verdict }
                 });
                 let call = (origin, correlation_id);
                 (launch, if records { api::begin(self.session, local, function, call, |_| ()) } else { 0 })
             });
             launch.into_iter().for_each(|launch| self.note(launch));
             handle
+        })
+    }
+
+    /// Goes by the name's address, which is right unless its module has been unloaded.
+    #[inline]
+    fn name_kernel<'a>(
+        &self,
+        thread: &Thread,
+        role: Role,
+        address: usize,
+        name: impl FnOnce() -> &'a [u8],
+    ) -> Name {
+        // No name is at the first three addresses.
+        let (key, stand_in): (_, &[u8]) = match role {
+            Role::Launch if address != 0 => (address, b""),
+            Role::Launch => (2, b"(a kernel)"),
+            Role::LaunchGraph => (1, b"(a graph)"),
+            _ => return Name::EMPTY,
+        };
+        let text = || if stand_in.is_empty() { name() } else { stand_in };
+        self.launches.kernels.store(&thread.kernels[key % CACHED_KERNELS], key as u64, || {
+            let text = text();
+            &text[..text.len().min(MAX_KERNEL_NAME)]
         })
     }
 
@@ -109,7 +152,11 @@ impl Backend {
         {
             profiling.entering(self, context, function.role != Role::Submit);
         }
-        Some(if is_judged { self.judge(verdicts, site) } else { Verdict::default() })
+        Some(match is_judged {
+            true if self.session.is_paused() => Verdict::REJECTED,
+            true => self.judge(verdicts, site),
+            false => Verdict::default(),
+        })
     }
 
     #[inline]
@@ -140,11 +187,19 @@ impl Backend {
             Role::Launch | Role::LaunchGraph => {
                 let events = THREAD.with(|thread| thread.events.take()).filter(|_| result == Some(0));
                 events.into_iter().for_each(|events| self.buffers.launched_since(events));
+                // The innermost call settles it. One that failed, or was captured, makes no record.
+                let correlation_id = self.launches.widen_current(correlation);
+                let is_unsettled = THREAD.with(|thread| {
+                    thread.noted.get() == correlation_id
+                        && thread.settled.replace(correlation_id) != correlation_id
+                });
+                (is_unsettled && events.is_none()).then(|| self.note(Launch::withdrawn(correlation_id)));
             }
             Role::Instantiate => {
                 THREAD.with(|thread| thread.instantiating.set(thread.instantiating.get().saturating_sub(1)))
             }
             Role::CreateContext => self.flush_if_due(function.role),
+            Role::StartProfiler => self.session.vendor_switch(true),
             _ => {}
         }
         if causes_rows(function.role, self.session.trace) && result == Some(0) {

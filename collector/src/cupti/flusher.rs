@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cupti_sys::CUpti_ActivityKernel8;
 use gprofcollect_format::pool::Entry;
@@ -20,6 +20,7 @@ use super::{Backend, describe, hooks};
 use crate::api::Role;
 use crate::guard::{guarded, locked};
 use crate::session::Session;
+use crate::waiting::wait_until;
 
 const TICK: Duration = Duration::from_millis(100);
 /// While launches go on and flushes bring nothing, they grow rarer, down to one in so many ticks: each may use
@@ -199,6 +200,14 @@ impl Backend {
         });
     }
 
+    /// Waits for the records of all that has been submitted.
+    pub fn gather(&self, patience: Duration) {
+        if self.flusher.exit_flushes.load(SeqCst) == 0 && self.may_flush() {
+            wait_until(patience, || self.flush(false).unwrap_or(true));
+            self.profiling.iter().for_each(|profiling| profiling.gather());
+        }
+    }
+
     /// The flush at exit. CUDA may have begun to shut down, so any call can fail.
     pub fn finish(&self) {
         let flusher = &self.flusher;
@@ -235,14 +244,4 @@ impl Backend {
         }
         locked(&self.intake).finish(&self.launches);
     }
-}
-
-/// Asks at growing intervals. Returns the last answer.
-fn wait_until(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
-    let start = Instant::now();
-    while !condition() {
-        let Some(left) = patience.checked_sub(start.elapsed()) else { return false };
-        thread::sleep(left.min(start.elapsed().max(Duration::from_millis(1))));
-    }
-    true
 }

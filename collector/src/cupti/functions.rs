@@ -27,7 +27,14 @@ impl Functions {
                 || causes_rows(function.role, options.trace)
                 || (matches!(function.role, Role::BeginCapture | Role::EndCapture)
                     && (options.filter.counts() || options.hardware.mode().is_some()))
-                || matches!(function.role, Role::Instantiate | Role::CreateContext | Role::EndContext)
+                || matches!(
+                    function.role,
+                    Role::Instantiate
+                        | Role::CreateContext
+                        | Role::EndContext
+                        | Role::StartProfiler
+                        | Role::StopProfiler
+                )
         };
         Self(DOMAINS.map(|(vendor_domain, domain)| {
             let name = |id| {

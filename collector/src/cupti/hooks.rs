@@ -83,13 +83,10 @@ unsafe fn api(backend: &Backend, domain: CUpti_CallbackDomain, id: u32, data: &C
     // SAFETY: CUPTI keeps this word for us from a call's entry to its exit.
     let kept = unsafe { data.correlationData.as_mut() };
     if data.callbackSite == CUPTI_API_ENTER {
+        let symbol = if function.role == Role::Launch { data.symbolName } else { ptr::null() };
         // SAFETY: a launch has null or its kernel's name there.
-        let name =
-            || if function.role == Role::Launch { unsafe { host::text(data.symbolName) } } else { b"" };
-        let word = backend.entering(function, data.correlationId, || Site {
-            context: Context::new(data.context),
-            name: name(),
-        });
+        let site = || unsafe { Site { context: Context::new(data.context), name: host::text(symbol) } };
+        let word = backend.entering(function, data.correlationId, site, symbol.addr());
         kept.into_iter().for_each(|kept| *kept = word);
     } else {
         // SAFETY: at its exit, a function that returns a status has that there.

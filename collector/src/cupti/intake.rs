@@ -18,7 +18,8 @@ use super::Backend;
 use super::activity::{Activity, Damage, Records};
 use super::devices::Devices;
 use super::graphs::Graphs;
-use super::launches::{Launch, Launches, Name};
+use super::launches::{Launch, Launches};
+use super::names::Name;
 use super::noted::{Noted, UNREPORTED};
 use super::symbols::Symbols;
 use super::verdicts::Verdict;
@@ -55,7 +56,7 @@ pub struct Intake {
     session: &'static Session,
     producer: Producer<'static>,
     pub wall: Wall,
-    launches: Noted,
+    pub launches: Noted,
     pub graphs: Graphs,
     pub devices: Devices,
     symbols: Symbols,
@@ -224,7 +225,10 @@ impl Intake {
                 self.release_streams(false);
             }
             // Those of our own timer hold nobody up, and would never cease.
-            Activity::Overhead { record, thread_id } if !backend.flusher.is_timer(thread_id) => {
+            Activity::Overhead { record, thread_id }
+                if !backend.flusher.is_timer(thread_id)
+                    && self.verdict(None, [record.start, record.end]) != Verdict::REJECTED =>
+            {
                 let [start, end] = self.wall.steady([record.start, record.end], 0).unwrap_or_default();
                 let overhead = Overhead { start, end, thread_id: thread_id.into() };
                 self.emit(&overhead, overhead_name(record.overheadKind));
@@ -245,6 +249,17 @@ impl Intake {
         (correlation_id, self.launches.get(correlation_id, work.graph_id != 0))
     }
 
+    /// Without a launch, it goes by whether the work ran in a window.
+    #[inline]
+    fn verdict(&self, launch: Option<Launch>, times: [u64; 2]) -> Verdict {
+        let is_in_a_pause =
+            || self.wall.steady(times, 0).is_some_and(|times| !self.session.steering.overlaps(times));
+        launch.map_or_else(
+            || if is_in_a_pause() { Verdict::REJECTED } else { Verdict::default() },
+            |launch| launch.verdict,
+        )
+    }
+
     /// Joins work to its launch and its graph node, and leaves its record's text in `self.text`.
     #[inline]
     fn join(
@@ -256,7 +271,7 @@ impl Intake {
     ) -> (Outcome, Origin) {
         let (origin, name) =
             launch.map_or((Origin::default(), Name::EMPTY), |launch| (launch.origin, launch.name));
-        let is_named = backend.launches.read_name(name, &mut self.range);
+        let is_named = backend.launches.ranges.read(name, &mut self.range);
         self.without_launch += u64::from(launch.is_none());
         details.correlation_id = correlation_id;
         details.external_id = launch.map_or(0, |launch| launch.external_id);
@@ -312,7 +327,7 @@ impl Intake {
         };
         let (work, load) = (work!(record), self.symbols.launched(backend, name, device, resources));
         let launch = self.launch_of(backend, &work);
-        let mut verdict = launch.1.map(|launch| launch.verdict).unwrap_or_default();
+        let mut verdict = self.verdict(launch.1, work.times);
         if let Some(verdicts) = backend.verdicts.as_ref().filter(|_| verdict == Verdict::default()) {
             let admitted = verdicts.selection.admit(load.selection_id, device);
             backend
@@ -369,7 +384,8 @@ impl Intake {
         [src, dst]: [Place; 2],
     ) {
         let launch = self.launch_of(backend, &work);
-        if !self.session.traces_copy([&src, &dst]) {
+        if self.verdict(launch.1, work.times) == Verdict::REJECTED || !self.session.traces_copy([&src, &dst])
+        {
             return;
         }
         let copy_id = self.session.pool.offer(Transfer::KIND);
@@ -379,7 +395,11 @@ impl Intake {
 
     fn allocation(&mut self, backend: &Backend, record: &CUpti_ActivityMemory3) {
         let correlation_id = backend.launches.widen_reported(record.correlationId);
-        let origin = self.launches.get(correlation_id, false).map(|launch| launch.origin).unwrap_or_default();
+        let launch = self.launches.get(correlation_id, false);
+        if self.verdict(launch, [record.timestamp; 2]) == Verdict::REJECTED {
+            return;
+        }
+        let origin = launch.map(|launch| launch.origin).unwrap_or_default();
         let time = self.wall.steady([record.timestamp; 2], origin.time).map_or(origin.time, |times| times[0]);
         let is_host = matches!(memory(record.memoryKind), Memory::PAGEABLE | Memory::PINNED);
         let Place { device, memory, .. } =

@@ -16,6 +16,7 @@ mod hooks;
 mod intake;
 mod launches;
 mod library;
+mod names;
 mod noted;
 mod profiling;
 mod recent;
@@ -27,10 +28,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 use std::{env, fs};
 
 use cupti_sys::*;
 
+use gprofcollect_format::control::LISTED_IN_FLIGHT;
 use gprofcollect_format::records::{Kernel, Severity};
 use gprofcollect_nvidia::errors::{MULTIPLE_SUBSCRIBERS, explain};
 use gprofcollect_nvidia::release::{major_of, newest_cuda};
@@ -48,10 +51,12 @@ use crate::guard::locked;
 use crate::host;
 use crate::latest::Latest;
 use crate::session::Session;
+use crate::steering::Unreported;
 
 const MAX_NOTICES: usize = 16;
 
 static BACKEND: Latest<Backend> = Latest::new();
+static RIVAL: Latest<String> = Latest::new();
 
 struct Backend {
     session: &'static Session,
@@ -73,6 +78,31 @@ struct Backend {
 #[inline]
 fn recording() -> Option<&'static Backend> {
     BACKEND.get().filter(|backend| backend.session.is_recording())
+}
+
+/// The tool that had subscribed first.
+pub fn rival() -> Option<String> {
+    RIVAL.get().cloned()
+}
+
+pub fn gather(patience: Duration) {
+    recording().inspect(|backend| backend.gather(patience));
+}
+
+/// The oldest launches that have had no record yet, and how many there are.
+pub fn unreported() -> (Vec<Unreported>, u64) {
+    recording()
+        .map(|backend| {
+            let (oldest, count) = backend.fresh_intake().launches.unreported(LISTED_IN_FLIGHT);
+            let Launches { kernels, ranges, .. } = &backend.launches;
+            let oldest = oldest.into_iter().map(|launch| Unreported {
+                origin: launch.origin,
+                name: kernels.get(launch.kernel),
+                range: ranges.get(launch.name),
+            });
+            (oldest.collect(), count)
+        })
+        .unwrap_or_default()
 }
 
 fn driver() -> Option<PathBuf> {
@@ -122,10 +152,11 @@ fn attach(session: &'static Session) -> Result<(), String> {
     let libraries = describe(&cupti);
     let refused = |Failure { call, code }| format!("with {libraries}, {call} gave {}", explain(code));
     let subscriber = cupti.subscribe(hooks::callback).map_err(|(failure, holder)| match failure.code {
-        MULTIPLE_SUBSCRIBERS => format!(
-            "another tool has subscribed to CUPTI ({}); run the program under one tool at a time",
-            holder.as_deref().unwrap_or("likely nsys, ncu, cuda-gdb or torch.profiler")
-        ),
+        MULTIPLE_SUBSCRIBERS => {
+            let holder = holder.as_deref().unwrap_or("likely nsys, ncu, cuda-gdb or torch.profiler");
+            let rival = RIVAL.set(format!("another tool has subscribed to CUPTI ({holder})"));
+            format!("{rival}; run the program under one tool at a time")
+        }
         _ => refused(failure),
     })?;
     if let Some(defect) = cupti.version.defect() {

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use super::launches::Launch;
+use super::names::Name;
 use super::recent::Recent;
 
 const LATEST: usize = 1 << 15;
@@ -36,6 +37,10 @@ impl Noted {
 
     #[inline]
     pub fn insert(&mut self, launch: Launch) {
+        if launch.origin.time == 0 {
+            self.get(launch.correlation_id, false);
+            return;
+        }
         if self.latest.len() == LATEST
             && let Some((oldest, expects)) = self.latest.pop_front()
         {
@@ -68,6 +73,15 @@ impl Noted {
         Some(*launch)
     }
 
+    /// The oldest launches of kernels that have had no record, and how many there are.
+    pub fn unreported(&self, listed: usize) -> (Vec<Launch>, u64) {
+        let latest = self.latest.iter().filter(|noted| noted.1 == Expects::First).map(|noted| &noted.0);
+        let mut all: Vec<_> =
+            self.older.unused().chain(latest).filter(|launch| launch.kernel != Name::EMPTY).collect();
+        all.sort_by_key(|launch| launch.correlation_id);
+        (all.iter().take(listed).map(|&&launch| launch).collect(), all.len() as u64)
+    }
+
     /// How many were forgotten before any record of theirs came.
     pub fn forgotten(&self) -> u64 {
         self.older.forgotten
@@ -78,18 +92,12 @@ impl Noted {
 mod tests {
     use gprofcollect_format::records::Origin;
 
-    use super::super::launches::Name;
     use super::*;
 
     #[test]
     fn held_back_work_and_graphs_find_their_launches_after_any_number_of_others() {
-        let launch = |id| Launch {
-            correlation_id: id,
-            external_id: 0,
-            origin: Origin { time: id, ..Origin::default() },
-            name: Name::EMPTY,
-            verdict: Default::default(),
-        };
+        let launch =
+            |id| Launch { origin: Origin { time: id, ..Origin::default() }, ..Launch::withdrawn(id) };
         let mut noted = Noted::new();
         let (held, graph) = (1, 2);
         [held, graph].into_iter().for_each(|id| noted.insert(launch(id)));

@@ -50,6 +50,10 @@ impl<V> Recent<V> {
         Some(&slot.value)
     }
 
+    pub fn unused(&self) -> impl Iterator<Item = &V> {
+        self.slots.values().filter(|slot| slot.stamp % 2 == 0).map(|slot| &slot.value)
+    }
+
     #[cold]
     fn sweep(&mut self) {
         self.stamps.iter_mut().for_each(Vec::clear);

@@ -74,6 +74,7 @@ pub fn leave(session: &'static Session, function: &Function, handle: u64, result
     if function.role == Role::Launch
         && result.unwrap_or(0) == 0
         && session.trace.has_work()
+        && !session.is_paused()
         && !HAS_CAPTURED.load(Relaxed)
     {
         missed::launch_seen();

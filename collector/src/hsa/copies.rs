@@ -35,7 +35,7 @@ impl Backend {
         signal: Option<Signal>,
         places: impl FnOnce() -> (Place, Place),
     ) -> Option<Intent> {
-        let (src, dst) = (self.session.trace.copies && bytes > 0)
+        let (src, dst) = (self.session.trace.copies && bytes > 0 && !self.session.is_paused())
             .then(places)
             .filter(|(src, dst)| self.session.traces_copy([src, dst]))?;
         let outcome = Outcome { status: Status::UNFINISHED, ..Outcome::default() };

@@ -27,11 +27,15 @@ pub fn begin(
 ) -> (Option<Work>, u64) {
     let (pool, is_traced) = (&session.pool, session.trace.kernels && passes);
     missed::dispatch_seen();
-    let entry = reservation.unwrap_or_else(|| {
-        let record =
-            Kernel { origin: Origin { time: clock::now(), ..Origin::default() }, ..Kernel::default() };
-        pool.producer().fetch_uncounted(Kernel::KIND, record.words(), b"").ok()
-    });
+    let entry = match reservation {
+        Reservation::Paused => return (None, 0),
+        Reservation::Fetched(entry) => entry,
+        Reservation::Unseen => {
+            let record =
+                Kernel { origin: Origin { time: clock::now(), ..Origin::default() }, ..Kernel::default() };
+            pool.producer().fetch_uncounted(Kernel::KIND, record.words(), b"").ok()
+        }
+    };
     let dispatch_id = if is_traced { pool.offer(Kernel::KIND) } else { 0 };
     let copy = span.and_then(|span| fetch_copy(session, entry.as_ref(), &span, dispatch_id, place, buffer));
     let entry = match entry {

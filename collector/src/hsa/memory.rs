@@ -29,7 +29,9 @@ fn blank(operation: MemoryOperation) -> Allocation {
 
 fn note(session: &'static Session, allocation: Allocation) {
     let Cause { correlation_id, .. } = local::with(session, |local| local.cause);
-    local::record(session, |_, origin| Allocation { origin, correlation_id, ..allocation });
+    if !session.is_paused() {
+        local::record(session, |_, origin| Allocation { origin, correlation_id, ..allocation });
+    }
 }
 
 /// Where an address is. Of some memory, such as managed memory, ROCr knows nothing.

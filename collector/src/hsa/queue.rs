@@ -20,6 +20,7 @@ use super::reservations::{Reservation, Reservations};
 use super::signal::Signal;
 use super::timing::Work;
 use super::{Backend, dispatch, locked};
+use crate::missed;
 
 /// Signals are made in batches, when more kernels are in flight than ever before on that queue.
 const SIGNAL_BATCH: usize = 256;
@@ -119,7 +120,8 @@ impl Queue {
         source: Option<Source>,
         mut packet: Packet,
     ) {
-        let reservation = source.and_then(|source| self.reservations.take(backend.session, source.index));
+        let reservation = source
+            .map_or(Reservation::Unseen, |source| self.reservations.take(backend.session, source.index));
         let theirs = packet.signal();
         if theirs.is_some_and(|signal| !backend.watches.settle(backend, signal)) {
             submitter.shared.rotate_right(1);
@@ -159,8 +161,12 @@ impl Queue {
         packet: &Packet,
         reservation: Reservation,
     ) -> Option<Work> {
+        if reservation.is_paused(backend.session) {
+            missed::dispatch_seen();
+            return None;
+        }
         let Some((kernel_object, geometry)) = packet.dispatch() else {
-            let entry = reservation.flatten();
+            let entry = reservation.into_entry();
             if source.is_some() {
                 backend.other_packet(self.id, packet, entry.as_ref(), &mut submitter.buffer);
             }

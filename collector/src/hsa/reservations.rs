@@ -15,10 +15,30 @@ use crate::session::Session;
 
 /// In a place: the pool was full. Below it is the ticket, and above it the packet's index plus one.
 const NO_ROOM: u64 = 1 << Ticket::BITS;
+const PAUSED: u64 = NO_ROOM | 1;
 const INDEX_SHIFT: u32 = Ticket::BITS + 1;
 
-/// The outer `None` means that no hook saw the place being taken, the inner that the pool was full.
-pub type Reservation = Option<Option<Entry<'static>>>;
+/// What was done when a place was taken.
+pub enum Reservation {
+    /// No hook saw it.
+    Unseen,
+    Paused,
+    /// `None` if the pool was full.
+    Fetched(Option<Entry<'static>>),
+}
+
+impl Reservation {
+    /// Whether what is put there falls in a pause.
+    #[inline]
+    pub fn is_paused(&self, session: &Session) -> bool {
+        matches!(self, Self::Paused) || (matches!(self, Self::Unseen) && session.is_paused())
+    }
+
+    #[inline]
+    pub fn into_entry(self) -> Option<Entry<'static>> {
+        if let Self::Fetched(entry) = self { entry } else { None }
+    }
+}
 
 pub struct Reservations {
     /// By packet index.
@@ -48,8 +68,12 @@ impl Reservations {
     pub fn reserve(&self, session: &'static Session, first: u64, count: u64) {
         // Up to here no earlier packet still needs the same place, so this thread has it to itself.
         let limit = self.next_index() + self.places.len() as u64;
+        let indices = first..first.saturating_add(count).min(limit);
+        if session.is_paused() {
+            return indices.for_each(|index| self.place(index).store(tag(index) | PAUSED, Release));
+        }
         local::with(session, |local| {
-            for index in first..first.saturating_add(count).min(limit) {
+            for index in indices.clone() {
                 let entry =
                     local.fetch_work(Direction::default(), |origin| Kernel { origin, ..Kernel::default() });
                 self.place(index)
@@ -63,10 +87,12 @@ impl Reservations {
     pub fn take(&self, session: &'static Session, index: u64) -> Reservation {
         let word = self.place(index).load(Acquire);
         self.submitted.store(index + 1, Release);
-        if word == 0 || (word ^ tag(index)) >> INDEX_SHIFT != 0 {
-            return None;
+        match word % (1 << INDEX_SHIFT) {
+            _ if word == 0 || (word ^ tag(index)) >> INDEX_SHIFT != 0 => Reservation::Unseen,
+            PAUSED => Reservation::Paused,
+            NO_ROOM => Reservation::Fetched(None),
+            ticket => Reservation::Fetched(session.pool.redeem(Ticket(ticket as u32))),
         }
-        Some((word & NO_ROOM == 0).then(|| session.pool.redeem(Ticket((word % NO_ROOM) as u32))).flatten())
     }
 
     /// The index of the next packet that the dispatch callback has not had.
@@ -77,6 +103,8 @@ impl Reservations {
 
     /// Gives up the places before `end`, whose packets make no row.
     pub fn skip_to(&self, session: &'static Session, end: u64) {
-        (self.next_index()..end).filter_map(|index| self.take(session, index)?).for_each(Entry::discard);
+        (self.next_index()..end)
+            .filter_map(|index| self.take(session, index).into_entry())
+            .for_each(Entry::discard);
     }
 }

@@ -43,10 +43,11 @@ impl Message for Narrow {
 
 impl Message for Wide {
     unsafe fn with_text<T>(self, take: impl FnOnce(&[u8]) -> T) -> T {
-        // SAFETY: it is null or terminated.
         let units = if self.is_null() {
             &[]
         } else {
+            // SAFETY: it is terminated.
+
             unsafe { std::slice::from_raw_parts(self, libc::wcslen(self)) }
         };
         let text = units.iter().map(|&unit| char::from_u32(unit as _).unwrap_or(char::REPLACEMENT_CHARACTER));

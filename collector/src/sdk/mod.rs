@@ -11,8 +11,8 @@ mod tool;
 mod work;
 
 use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use foldhash::HashMap;
 use gprofcollect_amd::sdk::Agent;
@@ -22,7 +22,7 @@ use gprofcollect_format::records::{Device, Severity};
 use self::profiling::Profiling;
 use self::queues::Followed;
 use self::tool::Tool;
-pub use self::tool::{Absence, LIBRARY_VARIABLE, is_about_to_start, is_in_use, join};
+pub use self::tool::{Absence, LIBRARY_VARIABLE, has_joined, is_about_to_start, is_in_use, join};
 use crate::hsa::{self, Agents, Known, LoadedObject, Queues, Runtime, Sizes, Tables};
 use crate::latest::Latest;
 use crate::missed;
@@ -46,6 +46,7 @@ struct Backend {
     /// HIP's own kernels that copy or fill, under the sdk's ids.
     blits: boxcar::Vec<Known>,
     sizes: Sizes,
+    has_begun: AtomicBool,
     profiling: Option<Profiling>,
 }
 
@@ -56,6 +57,23 @@ fn recording() -> Option<&'static Backend> {
 
 pub fn is_attached() -> bool {
     recording().is_some()
+}
+
+/// For the first window. Until then the sdk lets launches pass untouched.
+pub fn begin_recording() {
+    std::sync::atomic::fence(SeqCst);
+    let Some(backend) = recording().filter(|backend| !backend.has_begun.swap(true, SeqCst)) else { return };
+    backend
+        .tool
+        .sdk
+        .start(backend.tool.context)
+        .unwrap_or_else(|refusal| missed::refuse(backend.session, &refusal));
+    backend.profiling.iter().for_each(Profiling::start);
+}
+
+/// Takes the samples that the sdk holds.
+pub fn gather() {
+    recording().and_then(|backend| backend.profiling.as_ref()).inspect(|profiling| profiling.gather());
 }
 
 /// Gives the sdk a table that rocprofiler-register has kept from it, since that saw no tool.
@@ -81,7 +99,7 @@ impl Tool {
         runtime: Runtime,
         tables: Option<&Tables>,
     ) -> Result<(), Absence> {
-        self.sdk.start(self.context).map_err(Absence::Refused)?;
+        self.sdk.start(self.code_context).map_err(Absence::Refused)?;
         let hsa_agents = Agents::find(&runtime);
         let gpus = self.sdk.agents().into_iter().filter(|agent| agent.is_gpu).map(|agent| {
             let device = hsa_agents.device_at(agent.pci, agent.index as usize);
@@ -106,12 +124,15 @@ impl Tool {
             code_objects: Mutex::default(),
             blits: boxcar::Vec::new(),
             sizes: Sizes::default(),
+            has_begun: false.into(),
         });
         tables.into_iter().for_each(|tables| shims::install(backend, tables));
         let version = [self.version / 10_000, self.version / 100 % 100, self.version % 100]
             .map(|part| part.to_string());
         session.introduce("sdk", &format!("rocprofiler-sdk {}, {}", version.join("."), hsa::libraries()));
-        backend.profiling.iter().for_each(Profiling::start);
+        if !session.is_paused() {
+            begin_recording();
+        }
         if self.lacks_allocations {
             session.diagnose(
                 Severity::WARNING,

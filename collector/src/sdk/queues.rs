@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use gprofcollect_format::pool::Entry;
 use gprofcollect_format::records::{Dispatch, Kernel};
 use hsa_sys::*;
 
@@ -139,6 +140,12 @@ pub fn claim(is_it: impl Fn(&Dispatch) -> bool) -> Option<Written> {
                 return Some(Written { packet, index, reservation: reservations.take(session, index) });
             }
             Some(_) if session.trace.kernels => {
+                let reservation = reservations.take(session, index);
+                let is_paused = reservation.is_paused(session);
+                reservation.into_entry().into_iter().for_each(Entry::discard);
+                if is_paused {
+                    continue;
+                }
                 session.lose::<Kernel>(if has_ended() { "after_exit" } else { "unsupported" }, Some(1));
             }
             _ => {}

@@ -41,7 +41,9 @@ impl fmt::Display for Absence {
 pub struct Tool {
     pub sdk: &'static Sdk,
     pub version: u32,
-    /// Not started until the backend is chosen, and never stopped: switching one can hang a GPU.
+    /// Started once the backend is chosen.
+    pub code_context: rocprofiler_context_id_t,
+    /// Started at the first window, and never stopped: switching one can hang a GPU.
     pub context: rocprofiler_context_id_t,
     pub functions: Functions,
     pub services: Option<Services>,
@@ -101,6 +103,10 @@ fn unknown_version(major: u32) -> Absence {
     Absence::Refused(format!(
         "rocprofiler-sdk {major}.x is not known to this gprofcollect, which knows 0.x and 1.x"
     ))
+}
+
+pub fn has_joined() -> bool {
+    JOINING.get().is_some()
 }
 
 /// Starts the sdk with this library as a tool, unless that has been tried. `register` is the path of that library.
@@ -234,9 +240,9 @@ fn subscribe(joining: &'static Joining, version: u32, options: &Options) -> Resu
     } else {
         Listener::V1(Some(events::callback_v1))
     };
-    let context = sdk.create_context()?;
+    let (code_context, context) = (sdk.create_context()?, sdk.create_context()?);
     let listen = |kind, operations: &[u32]| sdk.listen(listener, context, kind, operations);
-    listen(ROCPROFILER_CALLBACK_TRACING_CODE_OBJECT, &[])?;
+    sdk.listen(listener, code_context, ROCPROFILER_CALLBACK_TRACING_CODE_OBJECT, &[])?;
     if trace.has_work() {
         listen(ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH, &[])?;
     }
@@ -251,5 +257,14 @@ fn subscribe(joining: &'static Joining, version: u32, options: &Options) -> Resu
         listen(kind, &operations)?;
     }
     let services = Services::configure(sdk, version, options);
-    Ok(Tool { sdk, version, context, functions, services, lacks_allocations, is_alone: joining.is_alone })
+    Ok(Tool {
+        sdk,
+        version,
+        code_context,
+        context,
+        functions,
+        services,
+        lacks_allocations,
+        is_alone: joining.is_alone,
+    })
 }

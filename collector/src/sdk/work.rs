@@ -10,9 +10,9 @@ use rocprofiler_sys::*;
 
 use super::{Backend, queues};
 use crate::guard::locked;
-use crate::hsa::{self, Block, KernelSymbol, Known, LoadedObject, Work};
-use crate::local;
+use crate::hsa::{self, Block, KernelSymbol, Known, LoadedObject, Reservation, Work};
 use crate::numbering::Cache;
+use crate::{local, missed};
 
 thread_local! {
     static QUEUE_CACHE: Cache = const { Cache::new() };
@@ -42,6 +42,13 @@ impl Backend {
         let written = queues::claim(|packet| {
             packet.block == block && (packet.grid == grid || packet.grid_counts_blocks != 0)
         });
+        if written.as_ref().map_or(session.is_paused(), |written| written.reservation.is_paused(session)) {
+            missed::dispatch_seen();
+            self.profiling
+                .iter()
+                .for_each(|profiling| profiling.enqueued(Default::default(), info.dispatch_id, 0, 0));
+            return 0;
+        }
         let admitted =
             session.selection.as_ref().map(|selection| selection.admit(info.kernel_id as u32, device));
         let choice = self
@@ -66,21 +73,16 @@ impl Backend {
             self.blits.iter().find(|(_, blit)| blit.kernel_id == dispatch.kernel_id && session.trace.copies);
         let span = blit.zip(written.as_ref()).and_then(|((_, blit), written)| written.packet.span(blit));
         // Without a reservation the best guess is this thread, which has rung the doorbell.
-        let reservation = written.and_then(|written| written.reservation).unwrap_or_else(|| {
-            local::with(session, |local| {
+        let reservation = match written.map(|written| written.reservation) {
+            None | Some(Reservation::Unseen) => Reservation::Fetched(local::with(session, |local| {
                 local.fetch_work(Direction::default(), |origin| Kernel { origin, ..Kernel::default() })
-            })
-        });
+            })),
+            Some(reservation) => reservation,
+        };
         let place = |address| hsa::place(&self.runtime, &self.hsa_agents, address);
         let passes = admitted.is_none_or(|admitted| admitted.is_some());
-        let (work, dispatch_id) = hsa::dispatch::begin(
-            session,
-            Some(reservation),
-            (dispatch, passes),
-            span,
-            place,
-            &mut Vec::new(),
-        );
+        let (work, dispatch_id) =
+            hsa::dispatch::begin(session, reservation, (dispatch, passes), span, place, &mut Vec::new());
         if let Some((profiling, choice)) = self.profiling.as_ref().zip(choice) {
             profiling.enqueued(choice, info.dispatch_id, dispatch_id, dispatch.kernel_id);
         }
@@ -114,7 +116,7 @@ impl Backend {
     pub fn copying(&self, operation: u32, data: &rocprofiler_callback_tracing_memory_copy_data_t) -> u64 {
         let src = self.place(data.src_address, data.src_agent_id.handle);
         let dst = self.place(data.dst_address, data.dst_agent_id.handle);
-        if !self.session.traces_copy([&src, &dst]) {
+        if self.session.is_paused() || !self.session.traces_copy([&src, &dst]) {
             return 0;
         }
         let direction = match operation {

@@ -191,6 +191,16 @@ impl Drainer {
         self.protocol.control(Control::Note).load(Acquire)
     }
 
+    /// As [`Pool::letter`](crate::Pool::letter).
+    pub fn letter(&self, index: usize) -> u64 {
+        self.protocol.letter(index)
+    }
+
+    /// As [`Pool::set_letter`](crate::Pool::set_letter).
+    pub fn set_letter(&self, index: usize, number: u64) {
+        self.protocol.set_letter(index, number);
+    }
+
     /// Leaves a word for the next drainer.
     pub fn set_memo(&self, memo: u64) {
         self.protocol.control(Control::Memo).store(memo, SeqCst);

@@ -177,6 +177,17 @@ impl Pool {
         self.protocol.control(Control::Note).store(note, Release);
     }
 
+    /// One of [`LETTERS`](crate::LETTERS) numbers of 44 bits that the owner and the drainer leave for each other.
+    /// 0 if it was never set, or has been overwritten.
+    pub fn letter(&self, index: usize) -> u64 {
+        self.protocol.letter(index)
+    }
+
+    /// Sets one.
+    pub fn set_letter(&self, index: usize, number: u64) {
+        self.protocol.set_letter(index, number);
+    }
+
     /// Tells the drainer that nothing more will come, so that it hands over the rest and frees the memory.
     /// Entries may still be fetched and released, but nobody promises to read them.
     pub fn close(&self) {

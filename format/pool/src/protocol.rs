@@ -110,6 +110,18 @@ impl<M: Memory> Protocol<M> {
         &self.memory.words()[self.control_offset(word)]
     }
 
+    fn letter_word(&self, index: usize) -> &M::Word {
+        &self.memory.words()[self.control_offset(Control::Letters)..][..M::LINE_WORDS][index]
+    }
+
+    pub fn letter(&self, index: usize) -> u64 {
+        Checked(self.letter_word(index).load(Acquire)).get().unwrap_or(0)
+    }
+
+    pub fn set_letter(&self, index: usize, number: u64) {
+        self.letter_word(index).store(Checked::new(number).0, Release);
+    }
+
     #[inline]
     pub fn control_offset(&self, word: Control) -> usize {
         self.layout.control + word as usize * M::LINE_WORDS

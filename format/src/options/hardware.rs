@@ -86,10 +86,10 @@ impl Default for ThreadTrace {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each field has its help in `SETTINGS`")]
 pub struct Hardware {
-    /// Those of `--pmc`, then those of `--input`.
+    /// Those of `--pmc`, then those of `--input`, then that of a CUDA config file.
     pub groups: Vec<Group>,
-    /// Where those of `--input` begin.
-    from_input: Option<usize>,
+    /// Where those of `--input` are.
+    from_input: Option<std::ops::Range<usize>>,
     pub counts_collectives: bool,
     pub sampled: Option<Group>,
     sample_interval: Option<Interval>,
@@ -126,8 +126,10 @@ impl Hardware {
     /// What the processes of the run need in their environment.
     pub(super) fn variables(&self) -> impl Iterator<Item = (&'static str, OsString)> {
         // The file may be a pipe, change, or be out of other hosts' reach.
-        let input =
-            self.from_input.map(|first| (INPUT.variable, counter_file::inline(&self.groups[first..]).into()));
+        let input = self
+            .from_input
+            .clone()
+            .map(|places| (INPUT.variable, counter_file::inline(&self.groups[places]).into()));
         let wants_spm = self.sampled.is_some() && matches!(self.sample_interval(), Interval::Cycles(_));
         let betas = [
             self.pc_sampling.as_ref().map(|_| "ROCPROFILER_PC_SAMPLING_BETA_ENABLED"),
@@ -214,8 +216,9 @@ const INPUT: Setting = Setting {
     value: Some("FILE"),
     help: "A counter file of rocprof or rocprofv3: text, JSON or YAML",
     apply: |Options { hardware, .. }, value| {
-        hardware.from_input = Some(hardware.groups.len());
-        counter_file::read(value).map(|groups| hardware.groups.extend(groups))
+        let first = hardware.groups.len();
+        hardware.groups.extend(counter_file::read(value)?);
+        set(&mut hardware.from_input, Ok(Some(first..hardware.groups.len())))
     },
 };
 

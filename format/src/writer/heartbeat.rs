@@ -2,6 +2,7 @@
 //! file system may have no locks, so it keeps touching a file.
 
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -11,6 +12,9 @@ use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
 use serde::{Deserialize, Serialize};
 
+use crate::control::Reply;
+use crate::dataset::Dataset;
+use crate::process::Process;
 use crate::{files, process};
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -25,6 +29,34 @@ pub struct Whereabouts {
     scope: String,
     pid: u32,
     started: Option<String>,
+    #[serde(default)]
+    run_id: i64,
+    #[serde(default)]
+    is_monitor: bool,
+    /// To the latest order.
+    #[serde(default)]
+    reply: Option<Reply>,
+}
+
+/// A writer, as a command that steers sees it.
+#[allow(missing_docs)]
+pub struct Presence {
+    pub process_id: i64,
+    pub run_id: i64,
+    /// Whose file it is.
+    pub user: u32,
+    /// Whether it polls the host, and traces no process.
+    pub is_monitor: bool,
+    pub reply: Option<Reply>,
+}
+
+impl Presence {
+    /// `None` if the process has no heartbeat.
+    pub fn of(dataset: &Dataset, process_id: i64) -> Option<Self> {
+        let path = dataset.heartbeat(process_id);
+        let Whereabouts { run_id, is_monitor, reply, .. } = Whereabouts::read(&path)?;
+        Some(Self { process_id, run_id, user: path.symlink_metadata().ok()?.uid(), is_monitor, reply })
+    }
 }
 
 fn scope() -> String {
@@ -45,7 +77,15 @@ fn start_time(pid: &str) -> Option<String> {
 
 impl Whereabouts {
     pub fn own(pool: &Path) -> Self {
-        Self { pool: pool.into(), scope: scope(), pid: std::process::id(), started: start_time("self") }
+        Self {
+            pool: pool.into(),
+            scope: scope(),
+            pid: std::process::id(),
+            started: start_time("self"),
+            run_id: 0,
+            is_monitor: false,
+            reply: None,
+        }
     }
 
     pub fn read(path: &Path) -> Option<Self> {
@@ -74,18 +114,26 @@ pub fn touch(path: &Path) -> io::Result<()> {
 
 pub struct Heartbeat {
     path: PathBuf,
-    pool: PathBuf,
-    text: Vec<u8>,
+    whereabouts: Whereabouts,
     last: Instant,
 }
 
 impl Heartbeat {
-    pub fn start(path: PathBuf, pool: &Path) -> io::Result<Self> {
-        let whereabouts = Whereabouts::own(pool);
-        let heartbeat =
-            Self { path, pool: pool.into(), text: serde_json::to_vec(&whereabouts)?, last: Instant::now() };
-        files::replace(heartbeat.path.clone(), &heartbeat.text)?;
-        Ok(heartbeat)
+    pub fn start(path: PathBuf, pool: &Path, process: &Process) -> io::Result<Self> {
+        let whereabouts =
+            Whereabouts { run_id: process.run_id, is_monitor: process.is_monitor, ..Whereabouts::own(pool) };
+        let heartbeat = Self { path, whereabouts, last: Instant::now() };
+        heartbeat.write().map(|()| heartbeat)
+    }
+
+    fn write(&self) -> io::Result<()> {
+        files::replace(self.path.clone(), &serde_json::to_vec(&self.whereabouts)?)
+    }
+
+    /// If that fails, the command says that there was no answer.
+    pub fn answer(&mut self, reply: Reply) {
+        self.whereabouts.reply = Some(reply);
+        self.write().ok();
     }
 
     /// Failures are left to the writes that matter to report.
@@ -93,9 +141,9 @@ impl Heartbeat {
         if self.last.elapsed() >= INTERVAL {
             self.last = Instant::now();
             // A writer that was stopped for long may have been taken for dead.
-            touch(&self.path).or_else(|_| files::replace(self.path.clone(), &self.text)).ok();
+            touch(&self.path).or_else(|_| self.write()).ok();
             // Writes through a mapping do not show in a file's time, by which stale pools are judged.
-            touch(&self.pool).ok();
+            touch(self.whereabouts.pool.as_ref()).ok();
         }
     }
 

@@ -6,14 +6,18 @@ use std::collections::BTreeMap;
 
 use super::blobs::Blobs;
 use super::definitions::Definitions;
+use super::liaison;
 use super::rows::{self, Work};
 use crate::clock::{self, HOST_CLOCKS, Pair};
+use crate::control::{InFlight, LISTED_IN_FLIGHT};
 use crate::encode::{Builder, Encoded};
+use crate::names::demangle;
 use crate::pool;
 use crate::process::Process;
 use crate::records::{
-    Allocation, Backend, Call, CodeObject, Details, Diagnostic, Gpu, Held, Kernel, Loss, Origin, Outcome,
-    Overhead, Queue, Range, Record, Status, Symbol, ThreadName, Transfer, Unload,
+    Allocation, Backend, Call, CodeObject, Details, Diagnostic, Gpu, Held, Kernel, LogRequest, Loss, Origin,
+    Outcome, Overhead, Queue, Range, RangeKind, Record, Status, Symbol, ThreadName, Transfer, Unload,
+    Unreported, Window,
 };
 use crate::schema::Row;
 use crate::summary::{Report, Usage, add_loss};
@@ -30,6 +34,9 @@ pub struct Join {
     pub damaged: u64,
     /// The size of the blobs in the rows that have been added.
     pub blob_bytes: u64,
+    /// For the next reply: the oldest launches that CUPTI has not reported, and how many there are.
+    pub unreported: (Vec<InFlight>, u64),
+    pub log_request: Option<Vec<u8>>,
     pub(super) blobs: Blobs,
     pub(super) builders: Builders,
     /// By table and cause, until they have been stored: a number and a period.
@@ -61,6 +68,8 @@ impl Join {
             unsubmitted: 0,
             damaged: 0,
             blob_bytes: 0,
+            unreported: Default::default(),
+            log_request: None,
             blobs: Blobs::default(),
             builders: Builders(TABLES.iter().map(|table| Builder::new(table)).collect()),
             losses: BTreeMap::new(),
@@ -98,11 +107,23 @@ impl Join {
                 with(entry, |record, kind| builders.push(&rows::overhead(process, record, kind)))
             }
             Gpu::KIND => with(entry, |record, text| builders.push(&rows::device(record, text))),
-            Diagnostic::KIND => with(entry, |record, message| {
-                if message.starts_with(Diagnostic::NOT_COLLECTED) {
-                    report.not_collected.insert(message.into());
-                }
-                builders.push(&rows::diagnostic(process, record, message));
+            Diagnostic::KIND => with(entry, |record, message| self.diagnostic(record, message)),
+            Window::KIND => with(entry, |record, _| builders.push(&rows::window(process, record))),
+            LogRequest::KIND => {
+                LogRequest::parse(entry).map(|(_, text)| self.log_request = Some(text.into()))
+            }
+            Unreported::KIND => Unreported::parse(entry).and_then(|(record, text)| {
+                let (name, range) = text.split_at_checked(record.name_bytes as usize)?;
+                let name = demangle(&decode(name));
+                self.unreported.0.truncate(LISTED_IN_FLIGHT);
+                self.unreported.0.push(liaison::describe(
+                    "unreported",
+                    &record.origin,
+                    Some(&*name).filter(|name| !name.is_empty()),
+                    range,
+                ));
+                self.unreported.1 = record.count;
+                Some(())
             }),
             Symbol::KIND => with(entry, |record, name| definitions.define(record, name)),
             CodeObject::KIND => with(entry, |record, uri| definitions.load(process, record, uri)),
@@ -181,6 +202,10 @@ impl Join {
     }
 
     fn range(&mut self, record: &Range, text: &[u8]) -> Option<()> {
+        if record.kind == RangeKind::default() {
+            return Some(());
+        }
+
         let (domain, name) = text.split_at_checked(record.domain_bytes as usize)?;
         let (domain, name) = (decode(domain), decode(name));
         let row = rows::range(&self.report.process, record, &domain, &name);
@@ -188,6 +213,13 @@ impl Join {
         self.report.unfinished += u64::from(row.status != Status::OK.text());
         self.builders.push(&row);
         Some(())
+    }
+
+    pub fn diagnostic(&mut self, record: &Diagnostic, message: &str) {
+        if message.starts_with(Diagnostic::NOT_COLLECTED) {
+            self.report.not_collected.insert(message.into());
+        }
+        self.builders.push(&rows::diagnostic(&self.report.process, record, message));
     }
 
     pub fn loss(&mut self, table: &str, cause: &str, lost: Option<u64>, period: [u64; 2]) {

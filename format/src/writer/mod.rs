@@ -12,6 +12,7 @@ mod heartbeat;
 mod join;
 mod lease;
 mod ledger;
+mod liaison;
 mod monitor;
 mod orphans;
 mod recovery;
@@ -32,9 +33,11 @@ use nix::unistd::Pid;
 
 use self::heartbeat::Heartbeat;
 pub use self::heartbeat::LIFETIME as HEARTBEAT_LIFETIME;
+pub use self::heartbeat::Presence;
 use self::join::Join;
 pub use self::lease::Lease;
 use self::ledger::{DAMAGE, JOURNAL_DAMAGE, Ledger, UNSTORED_LOSS};
+use self::liaison::Liaison;
 pub use self::monitor::{Recorder, store_once};
 pub use self::orphans::{finish_orphans, pool_path};
 pub use self::recovery::{Recovered, Recovery, State};
@@ -72,6 +75,7 @@ pub struct Writer {
     status: Status,
     dataset: Dataset,
     heartbeat: Heartbeat,
+    liaison: Liaison,
     /// The share of the pool that is drained and not committed.
     held: f64,
     committed_at: Instant,
@@ -115,7 +119,8 @@ impl Writer {
         if dataset.heartbeat(id).exists() || !status.is_gone() {
             retention::tidy(&dataset, id, drainer.commit_number())?;
         }
-        let heartbeat = Heartbeat::start(dataset.heartbeat(id), pool)?;
+        let liaison = Liaison::new(&dataset, &drainer, process.run_id);
+        let heartbeat = Heartbeat::start(dataset.heartbeat(id), pool, &process)?;
         if !status.is_gone() {
             let journals = dataset.journals(id)?;
             if journals
@@ -141,6 +146,7 @@ impl Writer {
             status,
             dataset,
             heartbeat,
+            liaison,
             held: 0.0,
             committed_at: now,
             sealed_at: now,
@@ -176,6 +182,7 @@ impl Writer {
     /// Drains once, and commits and seals if that is due. Returns the share of the pool that it drained.
     pub fn step(&mut self) -> f64 {
         self.heartbeat.beat();
+        self.attend();
         let drained = self.drainer.drain(|entry| self.join.add(entry));
         self.held += drained;
         if self.held >= COMMIT_SHARE
@@ -308,10 +315,12 @@ impl Writer {
     pub fn finish(mut self) -> (Report, Status) {
         self.status.end(clock::now(), Exit::from_note(self.drainer.note()));
         self.held += self.drainer.drain_unfinished(|entry| self.join.add(entry));
+        self.report_idle_trigger();
         self.commit();
         self.ledger.close(&self.drainer.books(), &mut self.join);
         self.notice_removal();
         self.seal_and_wait();
+        self.write_log();
 
         let report = &self.join.report;
         let counted = !self.ledger.has_unknown_loss() && report.losses.values().all(Option::is_some);

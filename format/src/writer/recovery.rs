@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use super::definitions::Definitions;
-use super::heartbeat::{LIFETIME, Whereabouts, touch};
+use super::heartbeat::{LIFETIME, Presence, Whereabouts, touch};
 use super::orphans::{is_of_this_boot, pool_path};
 use super::store::Store;
 use super::{Writer, retention};
@@ -77,6 +77,13 @@ impl<'a> Recovery<'a> {
             fs::write(&probe, "").and_then(|()| touch(&probe)).and_then(|()| probe.metadata()?.modified());
         fs::remove_file(&probe).ok();
         time.unwrap_or_else(|_| SystemTime::now())
+    }
+
+    /// The writers that are alive, or may be.
+    pub fn live(&self) -> io::Result<Vec<Presence>> {
+        let (now, processes) = (self.file_system_time(), self.dataset.unfinished()?.into_iter());
+        let live = processes.filter(|&id| matches!(self.state(id, now), State::Alive | State::Undecided(_)));
+        Ok(live.filter_map(|id| Presence::of(self.dataset, id)).collect())
     }
 
     /// `now` is the [`file_system_time`](Self::file_system_time).

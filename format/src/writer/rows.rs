@@ -6,10 +6,11 @@ use super::definitions;
 use crate::process::Process;
 use crate::records::{
     Allocation, Call, Details, Diagnostic, Direction, Gpu, Kernel, Memory, Overhead, Place, Queue, Range,
-    RangeKind, Status, ThreadName, Transfer, UNKNOWN,
+    RangeKind, Status, ThreadName, Transfer, UNKNOWN, Window,
 };
 use crate::tables::{
     allocations, api_calls, copies, devices, diagnostics, kernels, overheads, queues, ranges, threads,
+    windows,
 };
 
 /// What kernels and copies have in common.
@@ -277,5 +278,14 @@ pub fn diagnostic<'a>(process: &Process, record: &Diagnostic, message: &'a str) 
         time_ns: process.time(record.time),
         severity: record.severity.text(),
         message: Some(message),
+    }
+}
+
+pub fn window(process: &Process, record: &Window) -> windows::Row<'static> {
+    windows::Row {
+        start_ns: process.time(record.start),
+        duration_ns: duration(record.start, record.end),
+        started_by: record.started_by.text(),
+        stopped_by: record.stopped_by.text(),
     }
 }

@@ -300,6 +300,10 @@ impl Profiling {
         inside(|| self.cubins.unloading(self.profiler, self.sink.session, cubin));
     }
 
+    pub fn gather(&self) {
+        self.ticker.tick_now();
+    }
+
     /// At exit.
     pub fn finish(&self) {
         if !self.ticker.finish() {

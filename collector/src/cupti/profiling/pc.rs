@@ -1,11 +1,12 @@
 //! PC sampling in one context.
 
 use cupti_sys::{CUPTI_ERROR_OUT_OF_MEMORY, CUPTI_PROFILER_PC_SAMPLING};
+use gprofcollect_format::clock;
 use gprofcollect_format::records::{PcSample, UNKNOWN};
 use gprofcollect_nvidia::plan::pc_period;
 
 use super::pc_calls::{Batch, Sampling};
-use super::{Place, Profiling};
+use super::{Place, Profiling, TICK};
 use crate::cupti::Backend;
 use crate::guard::locked;
 
@@ -97,6 +98,15 @@ fn overflowed(profiling: &Profiling) {
 
 fn store(profiling: &Profiling, backend: &Backend, place: Place, dispatch_id: u64, batch: &Batch<'_>) {
     let (sink, device) = (&profiling.sink, place.device);
+    // Continuous samples have no times, and are from the last tick or two.
+    if dispatch_id == 0
+        && sink
+            .session
+            .steering
+            .has_been_paused_since(clock::now().saturating_sub(2 * TICK.as_nanos() as u64))
+    {
+        return;
+    }
     batch.has_overflowed.then(|| overflowed(profiling));
     if batch.dropped > 0 {
         sink.session.lose::<PcSample>("vendor_dropped", Some(batch.dropped));

@@ -217,10 +217,12 @@ impl PmSampler {
                 for (name, value) in names.texts.iter().zip(host.evaluate(&self.image, index, names)?) {
                     values.push(name, "", if is_reliable { value } else { f64::NAN });
                 }
-                sink.record(
-                    &CounterSample { start, end, device: place.device, ..CounterSample::default() },
-                    &values,
-                );
+                if start == 0 || sink.session.steering.overlaps([start, end]) {
+                    sink.record(
+                        &CounterSample { start, end, device: place.device, ..CounterSample::default() },
+                        &values,
+                    );
+                }
             }
             if !periods.is_empty() {
                 self.clear_image()?;

@@ -151,7 +151,7 @@ impl Profiling {
         checks.next().unwrap_or(Ok(())).or_else(|refusal| checks.find(Result::is_ok).unwrap_or(Err(refusal)))
     }
 
-    /// As ROCr starts.
+    /// At the first window.
     pub fn start(&'static self) {
         let session = self.sink.session;
         let start = || {
@@ -192,10 +192,9 @@ impl Profiling {
             }
             Ok::<_, String>(Some(reader))
         };
-        let state = gpu.state.get_or_init(|| {
-            self.is_started.load(Relaxed).then_some(())?;
-            prepare().inspect_err(|cause| self.sink.forgo(gpu.device, cause)).ok()
-        });
+        self.is_started.load(Relaxed).then_some(())?;
+        let state =
+            gpu.state.get_or_init(|| prepare().inspect_err(|cause| self.sink.forgo(gpu.device, cause)).ok());
         state.as_ref().map(|reader| (index, reader.as_ref()))
     }
 
@@ -244,6 +243,10 @@ impl Profiling {
             (tag.dispatch_id(), self.gpus.get(tag.gpu()).map(|gpu| gpu.device).unwrap_or_default());
         self.code.store_wanted(&self.sink);
         send_blob(self.sink.session, bytes, |blob| ThreadTrace { blob, dispatch_id, shader_engine, device });
+    }
+
+    pub fn gather(&self) {
+        self.ticker.tick_now();
     }
 
     /// Before the sdk or ROCr shuts down.

@@ -48,7 +48,7 @@ impl Poller {
             earlier => (id, value - earlier.unwrap_or(0.0)),
         });
         let values = reader.values(0, differences);
-        if values.count() > 0 {
+        if values.count() > 0 && profiling.sink.session.steering.overlaps([start, end]) {
             profiling.sink.record(
                 &CounterSample { start, end, device: gpu.device, ..CounterSample::default() },
                 &values,

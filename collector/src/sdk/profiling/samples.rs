@@ -60,7 +60,10 @@ impl Profiling {
                 continue;
             };
             let dispatch = self.dispatches.get(sample.sdk_dispatch_id);
-            if dispatch.is_some_and(|(dispatch_id, _)| dispatch_id == 0) {
+            if dispatch.map_or_else(
+                || sink.session.steering.has_been_paused_since(sample.time),
+                |(dispatch_id, _)| dispatch_id == 0,
+            ) {
                 continue;
             }
             let (dispatch_id, kernel_id) = dispatch.unwrap_or_default();

@@ -202,11 +202,11 @@ unsafe extern "C" fn streaming(
     kept: *mut rocprofiler_user_data_t,
     _: *mut c_void,
 ) {
-    // SAFETY: the sdk passes places for the answers.
     with(|profiling| {
-        profiling
-            .requested_counters()
-            .map(|(tag, chosen)| unsafe { (*config, (*kept).value) = (chosen, tag.0) })
+        let (tag, chosen) = profiling.requested_counters()?;
+        // SAFETY: the sdk passes places for the answers.
+        unsafe { (*config, (*kept).value) = (chosen, tag.0) };
+        Some(())
     });
 }
 
@@ -394,9 +394,8 @@ unsafe extern "C" fn traced(
             None => profiling.sink.session.lose::<records::ThreadTrace>("unsupported", Some(1)),
             Some((tag, engine, data, bytes)) => {
                 // SAFETY: the sdk lends so many bytes for the callback.
-                let bytes =
-                    if data.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(data, bytes) } };
-                profiling.thread_trace(Tag(tag), engine, bytes);
+                let bytes = unsafe { std::ptr::slice_from_raw_parts(data, bytes).as_ref() };
+                profiling.thread_trace(Tag(tag), engine, bytes.unwrap_or_default());
             }
         }
         Some(())

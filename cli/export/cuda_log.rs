@@ -1,0 +1,46 @@
+//! The CUDA command-line profiler's logs: one for each process and GPU.
+
+use std::io;
+
+use gprofcollect_format::cuda_log::{Config, Log, path_for};
+use gprofcollect_format::dataset::Dataset;
+use gprofcollect_format::tables::{copies, kernels};
+
+use super::{Request, Source};
+use crate::say;
+
+pub fn export(dataset: &Dataset, sources: &[Source], request: &Request, is_csv: bool) -> Result<(), String> {
+    let read = |path: &std::path::PathBuf| {
+        Config::read(path.as_os_str())
+            .map_err(|fix| format!("--cuda-profile-config {}: {fix}", path.display()))
+    };
+    let config = Config { is_csv, ..request.config.as_ref().map_or_else(|| Ok(Config::full()), read)? };
+    let export = || -> io::Result<Vec<_>> {
+        let has_work = |source: &&Source| {
+            [kernels::TABLE, copies::TABLE].iter().any(|table| super::has_rows(dataset, table, source))
+        };
+        let (sources, mut paths): (Vec<_>, _) = (sources.iter().filter(has_work).collect(), Vec::new());
+        for source in &sources {
+            let logs = Log::read(dataset, source.process_id, &config)?;
+            for (number, log) in (0..).zip(&logs) {
+                let are_several = sources.len() > 1 || logs.len() > 1;
+                let has_marks = request.output.to_string_lossy().contains('%');
+                let needs = if has_marks { [sources.len() > 1, logs.len() > 1] } else { [are_several; 2] };
+                let mut path = path_for(&request.output, [source.pid, number], needs);
+                // Hosts can have the same pids.
+                if paths.contains(&path) {
+                    path = path_for(&path, [source.process_id, 0], [true, false]);
+                }
+                log.save(&config, path.clone())?;
+                paths.push(path);
+            }
+        }
+        Ok(paths)
+    };
+    match &export().map_err(|error| format!("cannot export: {error}"))?[..] {
+        [] => return Err("that run has no kernels or copies".into()),
+        [only] => say(&format!("log in {}", only.display())),
+        [first, others @ ..] => say(&format!("logs in {} and {} more", first.display(), others.len())),
+    }
+    Ok(())
+}

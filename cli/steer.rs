@@ -1,0 +1,202 @@
+//! `gprofcollect start`, `stop`, `flush` and `status`.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use gprofcollect_format::control::{InFlight, Orders, Reply, Verb};
+use gprofcollect_format::dataset::Dataset;
+use gprofcollect_format::names::{printable, shorten};
+use gprofcollect_format::process::shell_word;
+use gprofcollect_format::summary::{counted, describe_loss, duration};
+use gprofcollect_format::writer::{Presence, Recovery};
+use nix::unistd::geteuid;
+use serde_json::json;
+
+use crate::{Failure, print, say};
+
+const POLL: Duration = Duration::from_millis(100);
+const DEFAULT_TIMEOUT: u64 = 30;
+const NAME_BYTES: usize = 80;
+
+const VERBS: [(&str, Verb, &str); 4] = [
+    ("status", Verb::Status, "Show each running process's rates, pool, losses and work in flight"),
+    ("start", Verb::Start, "Make the processes that write to a dataset record"),
+    ("stop", Verb::Stop, "Pause them, and flush"),
+    ("flush", Verb::Flush, "Make readable files of all that they have recorded"),
+];
+
+const NOTES: &str = "\
+It works from any host that sees DIR, for the user whose job it is and for root.
+Exits with 1 if no process is writing there, or if one does not answer.";
+
+pub struct Request {
+    verb: Verb,
+    directory: PathBuf,
+    timeout: Duration,
+    json: bool,
+}
+
+pub fn commands() -> [Command; 4] {
+    VERBS.map(|(name, _, about)| {
+        let directory =
+            Arg::new("directory").value_name("DIR").required(true).value_parser(value_parser!(PathBuf));
+        let timeout = Arg::new("timeout")
+            .long("timeout")
+            .value_name("SECONDS")
+            .value_parser(value_parser!(u64).range(1..=3600));
+        Command::new(name).about(about).after_help(NOTES).args([
+            directory.help("The dataset"),
+            timeout.help(format!("How long to wait for the processes [default: {DEFAULT_TIMEOUT}]")),
+            Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print their answers as JSON"),
+        ])
+    })
+}
+
+pub fn request(name: &str, matches: &ArgMatches) -> Option<Request> {
+    Some(Request {
+        verb: VERBS.iter().find(|verb| verb.0 == name)?.1,
+        directory: matches.get_one("directory").cloned().unwrap_or_default(),
+        timeout: Duration::from_secs(matches.get_one("timeout").copied().unwrap_or(DEFAULT_TIMEOUT)),
+        json: matches.get_flag("json"),
+    })
+}
+
+fn who(reply: &Reply) -> String {
+    let rank = reply.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
+    format!("pid {} on {}{rank}", reply.pid, reply.host)
+}
+
+fn item_line(item: &InFlight) -> String {
+    let facts = [
+        item.gpu.map(|gpu| format!("GPU {gpu}")),
+        item.thread_id.map(|thread| format!("thread {thread}")),
+        item.range.as_ref().map(|range| format!("in {}", shorten(range, NAME_BYTES))),
+    ];
+    let facts = facts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let name = shorten(item.name.as_deref().unwrap_or("(no name)"), NAME_BYTES);
+    format!("    {:>10}  {:<10}  {name}  ({facts})", duration(item.age_ns), item.kind)
+}
+
+fn describe(reply: &Reply, verb: Verb) -> Vec<String> {
+    let mut lines = vec![format!("{}: {}", who(reply), reply.state)];
+    if verb == Verb::Status {
+        let (rates, totals) = (reply.rates, reply.totals);
+        let rows = [
+            ("kernels", totals.kernels, rates.kernels),
+            ("copies", totals.copies, rates.copies),
+            ("ranges", totals.ranges, rates.ranges),
+            ("API calls", totals.api_calls, rates.api_calls),
+        ];
+        let rows = rows.map(|(name, total, rate)| format!("{total} {name} ({rate:.0}/s)"));
+        lines.push(format!("  {}; pool {:.0}% used", rows.join(", "), 100.0 * reply.pool_used));
+        lines.extend(reply.losses.is_empty().then(|| "  lost: nothing".into()));
+        lines.extend(
+            reply
+                .losses
+                .iter()
+                .map(|loss| format!("  {}", describe_loss(&loss.table, &loss.cause, loss.lost))),
+        );
+    }
+    lines.extend(reply.failure.as_ref().map(|failure| format!("  the trace is incomplete: {failure}")));
+    let (count, is_cupti) =
+        (reply.in_flight_count, reply.in_flight.iter().any(|item| item.kind == "unreported"));
+    let what = if is_cupti {
+        "not yet reported by CUPTI, which holds finished work back behind any that runs"
+    } else {
+        "in flight"
+    };
+    match verb {
+        Verb::Start => return lines,
+        Verb::Status if count == 0 => lines.push("  in flight: nothing".into()),
+        _ if count == 0 => lines[0] += "; all that it has recorded is in files",
+        Verb::Status => lines.push(format!("  {what}: {count}, oldest first")),
+        _ => lines.push(format!("  still held, {what}: {count}, oldest first")),
+    }
+    lines.extend(
+        reply.in_flight.iter().take(if verb == Verb::Status { usize::MAX } else { 3 }).map(item_line),
+    );
+    lines
+}
+
+/// Returns the answers, and the processes that gave none. One that ends meanwhile has finished its files.
+fn await_replies(
+    dataset: &Dataset,
+    mut waiting: Vec<Presence>,
+    order: u64,
+    timeout: Duration,
+) -> (Vec<Reply>, Vec<Presence>) {
+    let (mut replies, start) = (Vec::new(), Instant::now());
+    while !waiting.is_empty() && start.elapsed() < timeout {
+        thread::sleep(POLL);
+        waiting.retain(|presence| match Presence::of(dataset, presence.process_id) {
+            Some(Presence { reply: Some(reply), is_monitor, .. }) if reply.order >= order => {
+                replies.extend(Some(reply).filter(|_| !is_monitor));
+                false
+            }
+            other => other.is_some(),
+        });
+    }
+    replies.sort_by_key(|reply| (reply.rank, reply.host.clone(), reply.pid));
+    (replies, waiting)
+}
+
+pub fn run(request: &Request) -> Result<ExitCode, Failure> {
+    let dataset = Dataset::open(&request.directory).map_err(|error| error.to_string())?;
+    let (recovery, shown) = (Recovery::new(&dataset, &[]), shell_word(&request.directory.to_string_lossy()));
+    let mut live = recovery.live().map_err(|error| error.to_string())?;
+    let failure = |message| Failure { message, status: 1 };
+    let Some(first) = live.first() else {
+        let fix = if recovery.is_needed() {
+            format!("; run `gprofcollect recover {shown}`")
+        } else {
+            String::new()
+        };
+        return Err(failure(format!(
+            "no process is writing to {shown}: the job has ended, or has not used a GPU yet{fix}"
+        )));
+    };
+    let own = geteuid().as_raw();
+    let user = if own == 0 && live.iter().all(|presence| presence.user != 0) { first.user } else { own };
+    let others = live.extract_if(.., |presence| presence.user != user).count() as u64;
+    if live.is_empty() {
+        return Err(failure(format!(
+            "the processes that write to {shown} are another user's; run this as that user"
+        )));
+    }
+    let mut runs: Vec<_> = live.iter().map(|presence| presence.run_id).collect();
+    runs.sort_unstable();
+    runs.dedup();
+    let order = Orders::send(&dataset, request.verb, user, runs)
+        .map_err(|error| failure(format!("cannot give the order: {error}")))?;
+    let (replies, silent) = await_replies(&dataset, live, order, request.timeout);
+
+    let mut text = String::new();
+    if request.json {
+        text = format!("{:#}\n", json!({"processes": replies}));
+    } else {
+        replies
+            .iter()
+            .flat_map(|reply| describe(reply, request.verb))
+            .for_each(|line| writeln!(text, "{}", printable(&line)).unwrap_or(()));
+    }
+    print(&text)?;
+    if replies.is_empty() && silent.is_empty() {
+        say("no process of the run is using a GPU now; one that starts will follow the latest start or stop");
+    }
+    if others > 0 {
+        say(&format!("left alone: {} of other users", counted(others, "process", "processes")));
+    }
+    let stopped = replies.iter().filter(|reply| !reply.answered).map(who);
+    let silent: Vec<_> =
+        stopped.chain(silent.iter().map(|presence| recovery.describe(presence.process_id))).collect();
+    for process in &silent {
+        say(&format!(
+            "{process} did not answer; it may be stopped, and will follow the order when it runs again"
+        ));
+    }
+    Ok(u8::from(!silent.is_empty()).into())
+}

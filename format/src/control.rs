@@ -1,0 +1,183 @@
+//! Steering from outside. A command replaces `DIR/.control`, which each writer polls. The writer passes the order on
+//! through its pool, and answers in its heartbeat. So it works from any host that sees the dataset.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
+use nix::unistd::geteuid;
+use serde::{Deserialize, Serialize};
+
+use crate::dataset::Dataset;
+use crate::pool::descriptors;
+use crate::{files, process};
+
+const FILE: &str = ".control";
+const MAX_BYTES: u64 = 1 << 20;
+
+/// The pool's [letters](crate::pool::Pool::letter).
+#[derive(Clone, Copy)]
+pub enum Letter {
+    /// Writer: the number of the latest start or stop, times two, plus 1 for a start.
+    Switch,
+    /// Writer: the number of the latest order, times two, plus 1 if it is to flush.
+    Order,
+    /// Process: the latest `Order` that it has carried out.
+    OrderServed,
+    /// Process: counts the times that it has asked for files to be finished.
+    SealAsked,
+    /// Writer: the latest `SealAsked` that it has served.
+    SealServed,
+    /// Process: [`PAUSED`] and [`HAS_RECORDED`].
+    State,
+}
+
+/// In [`Letter::State`].
+pub const PAUSED: u64 = 1;
+/// In [`Letter::State`]: it has had a window.
+pub const HAS_RECORDED: u64 = 2;
+
+/// What a command asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the command of that name")]
+pub enum Verb {
+    Start,
+    Stop,
+    Flush,
+    Status,
+}
+
+/// All that has been asked so far, so that a writer misses nothing between two polls.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Orders {
+    /// That of the latest order. They rise, also if the file is removed.
+    pub number: u64,
+    /// That of the latest stop or flush.
+    pub flush: u64,
+    /// As [`Letter::Switch`].
+    pub switch: u64,
+    /// The runs that were going on at that start or stop. It is not for later ones.
+    pub runs: Vec<i64>,
+}
+
+impl Orders {
+    fn path(dataset: &Dataset) -> PathBuf {
+        dataset.root().join(FILE)
+    }
+
+    /// Those of `user`. A file that anyone else could have written is ignored.
+    pub fn read(dataset: &Dataset, user: u32) -> Option<Self> {
+        let read = |file: &File| {
+            let (metadata, mut bytes) = (file.metadata()?, Vec::new());
+            if metadata.is_file()
+                && metadata.uid() == user
+                && metadata.mode() & 0o022 == 0
+                && metadata.nlink() <= 1
+            {
+                file.take(MAX_BYTES).read_to_end(&mut bytes)?;
+            }
+            Ok(bytes)
+        };
+        // Most often there is none, and looking takes no descriptor of the host's.
+        let path = Some(Self::path(dataset)).filter(|path| path.symlink_metadata().is_ok())?;
+        let bytes =
+            descriptors::with(File::options().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK), &path, read);
+        serde_json::from_slice(&bytes.ok()?).ok()
+    }
+
+    /// Adds an order for `user`'s processes of these runs, and returns its number. Only root can for another user.
+    pub fn send(dataset: &Dataset, verb: Verb, user: u32, runs: Vec<i64>) -> io::Result<u64> {
+        let mut orders = Self::read(dataset, user).unwrap_or_default();
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+        orders.number = now.max(orders.number + 1);
+        if matches!(verb, Verb::Stop | Verb::Flush) {
+            orders.flush = orders.number;
+        }
+        if matches!(verb, Verb::Start | Verb::Stop) {
+            (orders.switch, orders.runs) = (orders.number << 1 | u64::from(verb == Verb::Start), runs);
+        }
+        let (path, draft) =
+            (Self::path(dataset), dataset.root().join(format!("{FILE}.{:x}", process::fresh_id())));
+        let write = || {
+            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+            if user != geteuid().as_raw() {
+                fchown(&file, Some(user), None)?;
+            }
+            file.write_all(&serde_json::to_vec(&orders)?)?;
+            file.sync_all().and_then(|()| fs::rename(&draft, &path))
+        };
+        write()
+            .inspect_err(|_| drop(fs::remove_file(&draft)))
+            .map_err(files::at(&path))
+            .map(|()| orders.number)
+    }
+}
+
+/// Rows of the tables that grow fastest, in all or per second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Rows<T> {
+    pub kernels: T,
+    pub copies: T,
+    pub ranges: T,
+    pub api_calls: T,
+}
+
+/// Something that has begun and not ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "a field without a comment is as in `kernels`")]
+pub struct InFlight {
+    /// `kernel`, `copy`, `call`, or `unreported` for a launch that CUPTI has not reported.
+    pub kind: String,
+    pub name: Option<String>,
+    /// Since it was submitted.
+    pub age_ns: u64,
+    pub gpu: Option<i64>,
+    pub thread_id: Option<i64>,
+    pub range: Option<String>,
+}
+
+/// As a row of `losses`, for all periods.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Lost {
+    pub table: String,
+    pub cause: String,
+    pub lost: Option<u64>,
+}
+
+/// A writer's answer to an order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[allow(missing_docs, reason = "a field without a comment is as in `processes`")]
+pub struct Reply {
+    /// The order's number.
+    pub order: u64,
+    pub process_id: i64,
+    pub pid: i64,
+    pub host: String,
+    pub rank: Option<i64>,
+    /// Whether the process itself answered, and not only its writer.
+    pub answered: bool,
+    /// `recording` or `paused`.
+    pub state: String,
+    /// Over the last few seconds.
+    pub rates: Rows<f64>,
+    /// Since this writer began.
+    pub totals: Rows<u64>,
+    /// From 0 to 1.
+    pub pool_used: f64,
+    pub losses: Vec<Lost>,
+    /// Why the writer cannot store everything.
+    pub failure: Option<String>,
+    pub in_flight_count: u64,
+    /// The oldest of those, oldest first.
+    pub in_flight: Vec<InFlight>,
+}
+
+/// How many of what is in flight a reply names.
+pub const LISTED_IN_FLIGHT: usize = 20;

@@ -1,0 +1,245 @@
+//! The writer's part in steering: it passes orders on to its process, finishes files on request, and answers.
+
+use std::time::{Duration, Instant};
+
+use nix::unistd::geteuid;
+
+use super::Writer;
+use super::join::decode;
+use super::rows::{known, two_words};
+use crate::clock;
+use crate::control::{HAS_RECORDED, InFlight, LISTED_IN_FLIGHT, Letter, Lost, Orders, PAUSED, Reply, Rows};
+use crate::cuda_log;
+use crate::dataset::Dataset;
+use crate::names::shorten;
+use crate::pool::{self, Drainer};
+use crate::records::{
+    Call, Details, Diagnostic, Kernel, LogRequest, Origin, Record, Severity, Status, Transfer,
+};
+
+/// A thousand ranks ask one metadata server.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// For a process that is stopped, or whose vendor hangs.
+const PROCESS_PATIENCE: Duration = Duration::from_secs(4);
+const RATE_PERIOD: Duration = Duration::from_secs(2);
+const NAME_BYTES: usize = 1 << 10;
+
+pub struct Liaison {
+    polled_at: Instant,
+    /// The number of the latest order that was passed on.
+    number: u64,
+    /// That order as a letter, and when it was, until it has been answered.
+    awaited: Option<(u64, Instant)>,
+    /// The totals at two earlier times, the older first.
+    earlier: [(Instant, Rows<u64>); 2],
+}
+
+fn read_orders(dataset: &Dataset, drainer: &Drainer, run_id: i64) -> Option<Orders> {
+    let orders = Orders::read(dataset, geteuid().as_raw())?;
+    if orders.runs.contains(&run_id) {
+        drainer.set_letter(Letter::Switch as usize, orders.switch);
+    }
+    Some(orders)
+}
+
+impl Liaison {
+    /// Before the heartbeat begins, so that no order is missed by which a command waits for this writer.
+    pub fn new(dataset: &Dataset, drainer: &Drainer, run_id: i64) -> Self {
+        let (now, number) =
+            (Instant::now(), read_orders(dataset, drainer, run_id).map_or(0, |orders| orders.number));
+        Self { polled_at: now, number, awaited: None, earlier: [(now, Rows::default()); 2] }
+    }
+}
+
+/// Its GPU is left to the caller.
+pub(super) fn describe(kind: &str, origin: &Origin, name: Option<&str>, range: &[u8]) -> InFlight {
+    InFlight {
+        kind: kind.into(),
+        name: name.map(|name| shorten(name, NAME_BYTES).into()),
+        age_ns: clock::now().saturating_sub(origin.time),
+        gpu: None,
+        thread_id: known(origin.thread_id),
+        range: (!range.is_empty()).then(|| shorten(&decode(range), NAME_BYTES).into()),
+    }
+}
+
+impl Writer {
+    fn letter(&self, letter: Letter) -> u64 {
+        self.drainer.letter(letter as usize)
+    }
+
+    fn totals(&self) -> Rows<u64> {
+        let report = &self.join.report;
+        Rows {
+            kernels: report.kernels,
+            copies: report.copies,
+            ranges: report.ranges,
+            api_calls: report.calls,
+        }
+    }
+
+    /// Between two drains.
+    pub(super) fn attend(&mut self) {
+        let asked = self.letter(Letter::SealAsked);
+        if asked != self.letter(Letter::SealServed) {
+            self.publish();
+            self.drainer.set_letter(Letter::SealServed as usize, asked);
+        }
+        if self.liaison.polled_at.elapsed() >= POLL_INTERVAL {
+            self.poll_orders();
+        }
+        let Some((order, since)) = self.liaison.awaited else { return };
+        let answered = self.join.report.process.is_monitor || self.letter(Letter::OrderServed) == order;
+        if answered || since.elapsed() >= PROCESS_PATIENCE {
+            self.liaison.awaited = None;
+            self.held += self.drainer.drain(|entry| self.join.add(entry));
+            if order % 2 == 1 {
+                self.publish()
+            } else {
+                self.commit()
+            }
+            let reply = self.reply(order / 2, answered);
+            self.heartbeat.answer(reply);
+        }
+    }
+
+    fn poll_orders(&mut self) {
+        let (now, totals, liaison) = (Instant::now(), self.totals(), &mut self.liaison);
+        liaison.polled_at = now;
+        if liaison.earlier[1].0.elapsed() >= RATE_PERIOD {
+            liaison.earlier = [liaison.earlier[1], (now, totals)];
+        }
+        let orders = read_orders(&self.dataset, &self.drainer, self.join.report.process.run_id);
+        if let Some(orders) = orders.filter(|orders| orders.number != liaison.number) {
+            let flushes =
+                orders.flush > liaison.number || liaison.awaited.is_some_and(|(order, _)| order % 2 == 1);
+            let order = (orders.number % (1 << 43)) << 1 | u64::from(flushes);
+            (liaison.number, liaison.awaited, self.join.unreported) =
+                (orders.number, Some((order, now)), Default::default());
+            self.drainer.set_letter(Letter::Order as usize, order);
+        }
+    }
+
+    /// Makes readable files of all that has been released.
+    fn publish(&mut self) {
+        self.held += self.drainer.drain(|entry| self.join.add(entry));
+        self.commit();
+        if self.store.open_bytes() > 0 {
+            self.seal();
+        }
+        let published = self.store.wait();
+        self.note(published);
+        self.drainer.iterate(|entry| {
+            self.join.log_request =
+                LogRequest::parse(&entry).map(|(_, text)| text.into()).or(self.join.log_request.take());
+        });
+        self.write_log();
+    }
+
+    /// The log of the CUDA command-line profiler, if the process has asked for one.
+    pub(super) fn write_log(&mut self) {
+        let Some(request) = self.join.log_request.as_ref().and_then(|text| serde_json::from_slice(text).ok())
+        else {
+            return;
+        };
+        let process = &self.join.report.process;
+        if let Err(error) =
+            cuda_log::write_requested(&self.dataset, process.process_id, process.pid, &request)
+        {
+            self.join.report.not_collected.insert(format!("the CUDA profile log was not written: {error}"));
+        }
+    }
+
+    /// At the end. A process that was killed could not say so itself.
+    pub(super) fn report_idle_trigger(&mut self) {
+        let (report, state) = (&self.join.report, self.letter(Letter::State));
+        if let Some(awaited) = report
+            .process
+            .awaits
+            .as_ref()
+            .filter(|_| report.attached && state & (PAUSED | HAS_RECORDED) == PAUSED)
+        {
+            let message = format!("{}anything, since {awaited}", Diagnostic::NOT_COLLECTED);
+            self.join.diagnostic(&Diagnostic { time: clock::now(), severity: Severity::WARNING }, &message);
+        }
+    }
+
+    /// The oldest of what is in flight, and how much there is.
+    fn in_flight(&mut self) -> (Vec<InFlight>, u64) {
+        let (mut oldest, mut count) = std::mem::take(&mut self.join.unreported);
+        let definitions = &mut self.join.definitions;
+        let mut describe_entry = |entry: &pool::Record<'_>| {
+            let range = |origin, text| Details::read_text(origin, text).map_or(&[][..], |parts| parts.2);
+            if let Some((kernel, text)) =
+                Kernel::parse(entry).filter(|(kernel, _)| kernel.outcome.status == Status::UNFINISHED)
+            {
+                let name =
+                    definitions.kernel(kernel.dispatch.kernel_id.into()).and_then(|kernel| kernel.name());
+                Some(InFlight {
+                    gpu: kernel.dispatch.device.gpu(),
+                    ..describe("kernel", &kernel.origin, name, range(&kernel.origin, text))
+                })
+            } else if let Some((copy, text)) =
+                Transfer::parse(entry).filter(|(copy, _)| copy.dispatch_id == 0)
+            {
+                let (name, gpu) =
+                    (format!("{} bytes", copy.bytes), copy.src.device.gpu().or(copy.dst.device.gpu()));
+                Some(InFlight {
+                    gpu,
+                    ..describe("copy", &copy.origin, Some(&name), range(&copy.origin, text))
+                })
+            } else {
+                Call::parse(entry)
+                    .map(|(call, text)| describe("call", &call.origin, Some(two_words(&decode(text)).0), b""))
+            }
+        };
+        let trim = |all: &mut Vec<InFlight>| {
+            all.sort_by_key(|item| std::cmp::Reverse(item.age_ns));
+            all.truncate(LISTED_IN_FLIGHT);
+        };
+        self.drainer.iterate(|entry| {
+            if let Some(item) = describe_entry(&entry) {
+                count = count.saturating_add(1);
+                oldest.push(item);
+                (oldest.len() > 50 * LISTED_IN_FLIGHT).then(|| trim(&mut oldest));
+            }
+        });
+        trim(&mut oldest);
+        (oldest, count)
+    }
+
+    fn reply(&mut self, order: u64, answered: bool) -> Reply {
+        let ((in_flight, in_flight_count), totals, (since, before)) =
+            (self.in_flight(), self.totals(), self.liaison.earlier[0]);
+        let rate = |count: fn(&Rows<u64>) -> u64| {
+            (count(&totals) - count(&before)) as f64 / since.elapsed().as_secs_f64()
+        };
+        let (report, process) = (&self.join.report, &self.join.report.process);
+        let lost = |((table, cause), lost): (&(String, String), &Option<u64>)| Lost {
+            table: table.clone(),
+            cause: cause.clone(),
+            lost: *lost,
+        };
+        Reply {
+            order,
+            process_id: process.process_id,
+            pid: process.pid,
+            host: process.host.clone(),
+            rank: process.rank,
+            answered,
+            state: if self.letter(Letter::State) & PAUSED == 0 { "recording" } else { "paused" }.into(),
+            rates: Rows {
+                kernels: rate(|rows| rows.kernels),
+                copies: rate(|rows| rows.copies),
+                ranges: rate(|rows| rows.ranges),
+                api_calls: rate(|rows| rows.api_calls),
+            },
+            totals,
+            pool_used: self.drainer.usage(),
+            losses: report.losses.iter().map(lost).collect(),
+            failure: report.failure.clone(),
+            in_flight_count,
+            in_flight,
+        }
+    }
+}
