@@ -181,9 +181,13 @@ fn nvidia(path: &Path, request: &Request, options: &Options) -> Result<Vec<Answe
         _ => CUPTI_PROFILER_RANGE_PROFILING,
     };
     let mut answers: Vec<Answer> = Vec::new();
-    for device in 0..devices {
+    for device in (0..devices)
+        .filter(|&device| options.filter.gpus.is_empty() || options.filter.has_gpu(native::gpu_index(device)))
+    {
         let chip = profiler.chip(device, api);
-        if answers.iter().any(|answer| Ok(&answer.chip) == chip.as_ref()) {
+        // One GPU of a kind that is busy does not speak for the next.
+        let earlier = answers.iter().position(|answer| Ok(&answer.chip) == chip.as_ref());
+        if earlier.is_some_and(|earlier| answers[earlier].outcome.is_ok()) {
             continue;
         }
         let outcome = chip.clone().and_then(|chip| {
@@ -197,17 +201,15 @@ fn nvidia(path: &Path, request: &Request, options: &Options) -> Result<Vec<Answe
                 .filter(|_| request.takes_hardware)
                 .map_or(Ok(()), |mode| try_hardware(&profiler, mode, device))
             {
-                // It may be another rank's launcher that has it, or a GPU that this program will not use.
-                Err(failure)
-                    if failure.code == CUPTI_ERROR_HARDWARE_BUSY
-                        && (process::rank().is_some() || !options.filter.gpus.is_empty()) =>
-                {
-                    offer.warnings.push(failure.into());
+                // It may be another rank's launcher that has it.
+                Err(failure) if failure.code == CUPTI_ERROR_HARDWARE_BUSY && process::rank().is_some() => {
+                    offer.warnings.push(failure.into())
                 }
                 tried => tried?,
             }
             Ok(offer)
         });
+        earlier.map(|earlier| answers.remove(earlier));
         answers.push(Answer { chip: chip.unwrap_or_default(), outcome });
     }
     Ok(answers)

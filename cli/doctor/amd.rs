@@ -72,7 +72,7 @@ fn choose_backend(report: &Report) -> Result<(&'static str, &'static str), &'sta
 
 pub fn examine(prober: &Prober, report: &mut Report) {
     let nodes = topology::nodes();
-    match nodes.as_deref() {
+    match nodes {
         Some([]) => report.note("amd.driver", "the kernel driver shows no GPU"),
         Some(_) => {
             // Only the module that AMD packages has a version of its own.

@@ -80,3 +80,31 @@ pub fn primary_context(device: u32) -> Option<*mut c_void> {
     }
     Some(context)
 }
+
+/// A CUDA device's index in `nvidia-smi`, by its UUID or else by `CUDA_VISIBLE_DEVICES`.
+pub fn gpu_index(device: u32) -> Option<i64> {
+    let by_uuid = || {
+        let (library, mut uuid) = (load("libcuda.so.1".as_ref()).ok()?, [0u8; 16]);
+        // SAFETY: that is its type in cuda.h, where a UUID is 16 bytes.
+        let status =
+            unsafe {
+                function::<unsafe extern "C" fn(*mut [u8; 16], i32) -> u32>(library, c"cuDeviceGetUuid")
+                    .ok()?(&mut uuid, device as i32)
+            };
+        let (nvml, hex) = (
+            nvml_wrapper::Nvml::init().ok().filter(|_| status == 0)?,
+            format!("{:032x}", u128::from_be_bytes(uuid)),
+        );
+        let is_it = |index: &u32| {
+            nvml.device_by_index(*index)
+                .and_then(|gpu| gpu.uuid())
+                .is_ok_and(|text| text.replace('-', "").ends_with(&hex))
+        };
+        (0..nvml.device_count().ok()?).find(is_it)
+    };
+    let listed = || match std::env::var("CUDA_VISIBLE_DEVICES") {
+        Ok(list) => list.split(',').nth(device as usize)?.trim().parse().ok(),
+        Err(_) => Some(device),
+    };
+    by_uuid().or_else(listed).map(Into::into)
+}

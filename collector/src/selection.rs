@@ -112,6 +112,14 @@ impl Selection {
         (matches.is_traced && filter.has_gpu(gpu) && filter.has_turn(iteration, dispatch)).then_some(admitted)
     }
 
+    /// For a launch that has failed.
+    pub fn take_back(&self, id: u32) {
+        if let Some((kernel, _)) = self.look_up(id) {
+            kernel.launches.fetch_sub(1, Relaxed);
+        }
+        self.dispatches.fetch_sub(1, Relaxed);
+    }
+
     /// Passes that take turns reach only the kernels that run often enough.
     pub fn warn_of_missed_passes(&self, session: &Session) {
         let kernels = self.kernels.iter().filter_map(|(_, kernel)| kernel.get());

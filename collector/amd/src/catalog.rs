@@ -67,6 +67,7 @@ impl<'a> Catalog<'a> {
             // SAFETY: the sdk passes `count` ids, and the vector below.
             unsafe { collect(ids, count, list, |&id| id) }
         }
+        let chip = &agent.architecture;
         let (agent, mut ids) = (agent.handle(), Vec::<rocprofiler_counter_id_t>::new());
         let name = match spm {
             None => c"rocprofiler_iterate_agent_supported_counters",
@@ -74,8 +75,7 @@ impl<'a> Catalog<'a> {
         };
         // SAFETY: both have that type, and the callback gets the vector that it expects.
         unsafe {
-            call!(sdk, name: rocprofiler_iterate_agent_supported_counters_fn, agent, Some(each), (&raw mut ids).cast())
-        }?;
+            call!(sdk, name: rocprofiler_iterate_agent_supported_counters_fn, agent, Some(each), (&raw mut ids).cast()) }.map_err(|cause| format!("rocprofiler-sdk has no counters for {chip}: {cause}"))?;
         let mut counters: Vec<_> =
             ids.into_iter().filter_map(|id| Some((id.handle, describe(sdk, id)?))).collect();
         counters.sort_by(|a, b| a.1.name.cmp(&b.1.name));

@@ -8,7 +8,7 @@ use cupti_sys::*;
 use gprofcollect_format::counters::Counter;
 
 use crate::profile;
-use crate::profiler::{Failure, Profiler, owned};
+use crate::profiler::{Failure, Profiler, owned, starting};
 
 /// Each type of metric, with the suffix that it is listed with.
 const TYPES: [(CUpti_MetricType, &str); 3] = [
@@ -85,7 +85,7 @@ impl<'a> Host<'a> {
     /// One that has no metrics yet.
     pub fn new(profiler: &'a Profiler, target: Target<'_>) -> Result<Self, Failure> {
         const CALL: &std::ffi::CStr = c"cuptiProfilerHostInitialize";
-        let chip = CString::new(target.chip).unwrap_or_default();
+        let (chip, _alone) = (CString::new(target.chip).unwrap_or_default(), starting());
         // SAFETY: that is its struct, and the pointers are to live values.
         let made = unsafe {
             profile!(
@@ -131,7 +131,7 @@ impl<'a> Host<'a> {
         Ok(names)
     }
 
-    /// A metric with each suffix that it can have. Empty if there is no such metric.
+    /// A metric with each suffix that it can have, the usual one first. Empty if there is no such metric.
     pub fn variants(&self, base: &str) -> Vec<String> {
         let Some((_, type_)) = self.properties(base) else { return Vec::new() };
         let name = CString::new(base).unwrap_or_default();
@@ -149,7 +149,9 @@ impl<'a> Host<'a> {
             )
             .map(|list| strings(list.ppSubMetrics, list.numOfSubmetrics))
         };
-        suffixes.unwrap_or_default().iter().map(|suffix| format!("{base}{suffix}")).collect()
+        let mut suffixes = suffixes.unwrap_or_default();
+        suffixes.sort_by_key(|suffix| !TYPES.contains(&(type_, suffix)));
+        suffixes.iter().map(|suffix| format!("{base}{suffix}")).collect()
     }
 
     /// What is known of a metric. CUPTI rolls a metric's instances up into one value.

@@ -80,12 +80,12 @@ fn refusal(profiler: &Profiler, target: Target<'_>, names: &[String]) -> Option<
             target.chip
         ));
     }
-    let suggest = |name: &str| {
-        let variants = Some(host.variants(&base(name))).filter(|variants| !variants.is_empty());
-        nearest(name, variants.as_ref().unwrap_or(&known).iter().map(String::as_str))
-            .into_iter()
-            .map(Into::into)
-            .collect()
+    let suggest = |name: &str| match host.variants(&base(name)) {
+        variants if base(name) == name && !variants.is_empty() => variants.into_iter().take(3).collect(),
+        variants => {
+            let known = if variants.is_empty() { &known } else { &variants };
+            nearest(name, known.iter().map(String::as_str)).into_iter().map(Into::into).collect()
+        }
     };
     (!refused.is_empty()).then(|| unknown(target.chip, &refused, suggest))
 }

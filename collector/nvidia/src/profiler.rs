@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fmt, ptr};
 
 use cupti_sys::*;
@@ -47,6 +48,12 @@ impl From<Failure> for String {
     }
 }
 
+/// Two threads that start the profiler, or its host side, at once can both fail.
+pub(crate) fn starting() -> MutexGuard<'static, ()> {
+    static STARTING: Mutex<()> = Mutex::new(());
+    STARTING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// A libcupti that can count.
 pub struct Profiler {
     library: Library,
@@ -54,6 +61,8 @@ pub struct Profiler {
     pub version: Version,
 }
 
+/// A C string, copied.
+///
 /// # Safety
 /// As for [`text`].
 pub unsafe fn owned(string: *const c_char) -> String {
@@ -78,9 +87,14 @@ impl Profiler {
                 ));
             }
             // It opens these by their bare names, and has no search path of its own.
-            for name in ["libnvperf_host.so", "libnvperf_target.so"] {
-                Library::load(&path.with_file_name(name), false).ok();
-            }
+            let load = |name| {
+                Library::load(&path.with_file_name(name), false)
+                    .or_else(|_| Library::load(Path::new(name), false))
+            };
+            load("libnvperf_host.so").map_err(|cause| {
+                format!("{} needs libnvperf_host.so beside it ({cause}); install CUPTI again", path.display())
+            })?;
+            load("libnvperf_target.so").ok();
             Ok(Self { library, version: Version(version) })
         }
     }
@@ -108,6 +122,7 @@ impl Profiler {
     /// The chip of a CUDA device, if that device allows `api`. CUDA has to have started. Nothing undoes this,
     /// since a second `cuptiProfilerDeInitialize` in a process crashes.
     pub fn chip(&self, device: u32, api: CUpti_Profiler_API) -> Result<String, String> {
+        let _alone = starting();
         // SAFETY: these are the functions' structs, and the name is a constant of CUPTI's.
         unsafe {
             profile!(self, c"cuptiProfilerInitialize", CUpti_Profiler_Initialize_Params { ..pPriv })?;

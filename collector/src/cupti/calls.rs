@@ -146,6 +146,10 @@ impl Backend {
         }
         if function.role == Role::BeginCapture {
             verdicts.capture_changed(true);
+            self.profiling
+                .iter()
+                .zip(site.context)
+                .for_each(|(profiling, context)| profiling.await_kernel(context));
         }
         if let Some((profiling, context)) =
             self.profiling.as_ref().zip(site.context).filter(|_| function.role.submits())
@@ -175,6 +179,7 @@ impl Backend {
             match (function.role, result == Some(0)) {
                 (Role::BeginCapture, false) | (Role::EndCapture, _) => verdicts.capture_changed(false),
                 (Role::Launch | Role::LaunchGraph, has_launched) => {
+                    verdicts.launch_returned(has_launched);
                     self.profiling.iter().for_each(|profiling| profiling.leaving(self, has_launched))
                 }
                 _ => {}

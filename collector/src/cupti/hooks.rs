@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
 use cupti_sys::*;
-use gprofcollect_format::records::{QueueOperation, Severity};
+use gprofcollect_format::records::{Device, QueueOperation, Severity};
 use nix::errno::Errno;
 
 use super::activity::Records;
@@ -17,6 +17,7 @@ use super::verdicts::Site;
 use super::{BACKEND, Backend, attach, profiling, recording};
 use crate::api::Role;
 use crate::guard::guarded;
+use crate::samples::Sink;
 use crate::{host, session};
 
 /// The driver loads the library that `CUDA_INJECTION64_PATH` names, and calls this.
@@ -29,6 +30,7 @@ extern "C" fn InitializeInjection() -> c_int {
             let session = session::begun()?;
             let refusal = host::unobtrusively(|| attach(session)).err()?;
             session.diagnose(Severity::ERROR, &format!("CUDA work is not traced: {refusal}"));
+            Sink::new(session).forgo(Device::default(), "CUDA work is not traced");
             Some(())
         });
     }
@@ -85,7 +87,13 @@ unsafe fn api(backend: &Backend, domain: CUpti_CallbackDomain, id: u32, data: &C
     if data.callbackSite == CUPTI_API_ENTER {
         let symbol = if function.role == Role::Launch { data.symbolName } else { ptr::null() };
         // SAFETY: a launch has null or its kernel's name there.
-        let site = || unsafe { Site { context: Context::new(data.context), name: host::text(symbol) } };
+        let site = || unsafe {
+            Site {
+                context: Context::new(data.context),
+                context_id: data.contextUid,
+                name: host::text(symbol),
+            }
+        };
         let word = backend.entering(function, data.correlationId, site, symbol.addr());
         kept.into_iter().for_each(|kept| *kept = word);
     } else {

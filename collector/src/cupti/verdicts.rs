@@ -1,10 +1,11 @@
 //! Applies the kernel filters on CUDA. Records come in any order, so whatever goes by the order of dispatches is
 //! decided as they are launched. The kernels of a graph have no launch of their own, and are judged as they come.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use gprofcollect_format::options::Options;
@@ -15,9 +16,11 @@ use super::library::Context;
 use super::profiling::follows_launches;
 use crate::guard::locked;
 use crate::selection::Selection;
+use crate::waiting::wait_until;
 
 /// A thread forgets what it has looked up once it has this much.
 const MAX_CACHED: usize = 1 << 14;
+const DEVICE_PATIENCE: Duration = Duration::from_millis(200);
 
 /// What became of a launch: undecided, rejected, or its `dispatch_id` and whether it ran alone.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -44,6 +47,8 @@ impl Verdict {
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
     pub context: Option<Context>,
+    /// Unlike the handle, it is never used again.
+    pub context_id: u32,
     pub name: &'a [u8],
 }
 
@@ -60,10 +65,12 @@ pub struct Verdicts {
 type Ids = HashMap<(Box<[u8]>, Option<i64>), u32>;
 
 /// By the address of a name and a context. The name is compared too, since an address can be used again.
-type Cache = HashMap<(usize, Context), (Box<[u8]>, u32, Device)>;
+type Cache = HashMap<(usize, u32), (Box<[u8]>, u32, Device)>;
 
 thread_local! {
     static CACHE: RefCell<Cache> = RefCell::default();
+    /// The kernel of the launch that is under way, and its `dispatch_id` or 0.
+    static JUDGED: Cell<Option<(u32, u64)>> = const { Cell::new(None) };
 }
 
 pub fn are_by_launch(options: &Options) -> bool {
@@ -89,6 +96,16 @@ impl Verdicts {
         self.last_dispatch_id.fetch_add(1, Relaxed) + 1
     }
 
+    /// A launch that has failed gives its numbers back, the `dispatch_id` only if no later one has been taken.
+    pub fn launch_returned(&self, has_launched: bool) {
+        if let Some((id, dispatch_id)) = JUDGED.take().filter(|_| !has_launched) {
+            self.selection.take_back(id);
+            self.last_dispatch_id
+                .fetch_update(Relaxed, Relaxed, |last| (last == dispatch_id).then(|| last.saturating_sub(1)))
+                .ok();
+        }
+    }
+
     pub fn capture_changed(&self, is_open: bool) {
         self.captures
             .fetch_update(SeqCst, SeqCst, |open| open.checked_add_signed(if is_open { 1 } else { -1 }))
@@ -104,11 +121,16 @@ impl Backend {
     /// CUDA's number of a context's device, and which GPU that is.
     pub fn device_of(&self, context: Context) -> Option<(u32, Device)> {
         let ordinal = self.cupti.device_id(context)?;
-        Some((ordinal, locked(&self.intake).devices.get(ordinal).unwrap_or_default()))
+        let find = || locked(&self.intake).devices.get(ordinal);
+        // Another thread may still be fetching a new context's device.
+        wait_until(DEVICE_PATIENCE, || {
+            find().is_some() || self.cupti.flush(false).is_err() || find().is_some()
+        });
+        Some((ordinal, find().unwrap_or_default()))
     }
 
-    fn identify(&self, verdicts: &Verdicts, context: Context, name: &[u8]) -> (u32, Device) {
-        let key = (name.as_ptr().addr(), context);
+    fn identify(&self, verdicts: &Verdicts, context: Context, site: Site<'_>) -> (u32, Device) {
+        let (name, key) = (site.name, (site.name.as_ptr().addr(), site.context_id));
         let find = |cache: &RefCell<Cache>| {
             cache.borrow().get(&key).filter(|known| *known.0 == *name).map(|known| (known.1, known.2))
         };
@@ -120,7 +142,7 @@ impl Backend {
                 (cache.len() >= MAX_CACHED).then(|| cache.clear());
                 cache.insert(key, (name.into(), id, device));
             };
-            device.id().map(|_| CACHE.try_with(keep));
+            CACHE.try_with(keep).ok();
             (id, device)
         })
     }
@@ -130,9 +152,11 @@ impl Backend {
         let Some(context) = site.context.filter(|_| !site.name.is_empty() && !verdicts.is_capturing()) else {
             return Verdict::default();
         };
-        let (id, device) = self.identify(verdicts, context, site.name);
+        let (id, device) = self.identify(verdicts, context, site);
+        JUDGED.set(Some((id, 0)));
         let Some(admitted) = verdicts.selection.admit(id, device) else { return Verdict::REJECTED };
         let dispatch_id = verdicts.next_dispatch_id();
+        JUDGED.set(Some((id, dispatch_id)));
         let is_alone = self
             .profiling
             .as_ref()

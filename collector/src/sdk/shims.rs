@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use hsa_sys::*;
 
-use super::profiling::Profiling;
 use super::{BACKEND, Backend, queues, recording};
 use crate::guard::guarded;
 use crate::hsa::{Api, Tables};
@@ -67,10 +66,8 @@ pub fn install(backend: &Backend, tables: &Tables) {
 
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
     let backend = backend();
-    // From 1.0 on, the sdk's handler waits for its thread of dispatch counting, which a forked child lacks.
-    let would_hang = backend.tool.version >= 10_000
-        && backend.profiling.as_ref().is_some_and(Profiling::counts_dispatches);
-    if would_hang && backend.session.pid != std::process::id() {
+    // With a service on, the sdk's handler waits for threads and locks that a forked child lacks.
+    if backend.session.pid != std::process::id() {
         // SAFETY: both may be called from an exit handler.
         unsafe {
             libc::fflush(std::ptr::null_mut());

@@ -22,11 +22,13 @@ fn kernels_of(scene: &Scene) -> (Block, Vec<u8>) {
     (block, file)
 }
 
-fn assert_refused(scene: &Scene, block: Block, cause: &str) {
+/// The block is counted as damage, and the rows before and after it are kept.
+fn assert_refused(scene: &Scene, block: Block) {
     scene.set(&scene.pool, &[block]);
-    let error = scene.adopt().err().expect("the journal was replayed").to_string();
-    assert!(error.contains(cause), "{error}");
-    assert_eq!(read_back(scene), ids(KERNELS));
+    let (report, _) = scene.adopt().unwrap().finish();
+    assert!(report.losses.keys().any(|(_, cause)| cause == "journal_damaged"), "{:?}", report.losses);
+    let kept = read_back(scene);
+    assert_eq!((&kept[..KERNELS as usize], kept.len() as u64), (&ids(KERNELS)[..], 2 * KERNELS));
 }
 
 #[test]
@@ -79,7 +81,7 @@ fn a_large_part_with_a_damaged_page_reaches_no_file() {
     let (mut block, mut file) = kernels_of(&scene);
     file[4..64].fill(0xff);
     block.parts[0].1 = file.into();
-    assert_refused(&scene, block, "rows of kernels");
+    assert_refused(&scene, block);
 }
 
 #[test]
@@ -101,5 +103,5 @@ fn a_dictionary_cannot_claim_two_billion_entries() {
     let at = file.windows(8).position(|bytes| bytes == [0x4c, 0x15, 2, 0x15, 0, 0x12, 0, 0]).unwrap();
     file.splice(at + 2..at + 3, [0xfe, 0xff, 0xff, 0xff, 0x0f]);
     block.parts[0].1 = file.into();
-    assert_refused(&scene, block, "more entries than bytes");
+    assert_refused(&scene, block);
 }

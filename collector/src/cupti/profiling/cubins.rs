@@ -1,5 +1,7 @@
-//! The loaded cubins, which become code objects once they have samples.
+//! The loaded cubins, which become code objects once they have samples. Their bytes are stored, and their lines
+//! looked up, on the sampler's thread: samples can come in on a launching one.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use foldhash::{HashMap, HashSet};
@@ -12,75 +14,111 @@ use crate::guard::locked;
 use crate::samples::{CodeCopy, Sink};
 use crate::session::Session;
 
+/// Samples can come after their module has gone.
+const KEPT_UNLOADED: usize = 64;
+
 pub struct Cubin {
-    /// 0 until its first sample.
-    pub code_object_id: u64,
-    copy: CodeCopy,
-    loaded_at: u64,
-    /// The kernels and offsets that have a row in `source_lines`.
-    written: HashSet<(u32, u64)>,
+    state: Mutex<State>,
+    copy: Mutex<CodeCopy>,
 }
 
-type Shared = Arc<Mutex<Cubin>>;
-
-/// By checksum, each with how many times it is loaded.
 #[derive(Default)]
-pub struct Cubins(Mutex<HashMap<u64, (usize, Shared)>>);
+struct State {
+    /// 0 until its first sample.
+    code_object_id: u64,
+    loads: usize,
+    loaded_at: u64,
+    unloaded_at: u64,
+    /// The kernels and offsets that have a row in `source_lines`, or wait for one.
+    noted: HashSet<(u32, u64)>,
+}
+
+struct Address {
+    cubin: Arc<Cubin>,
+    function: Box<[u8]>,
+    sample: PcSample,
+}
+
+#[derive(Default)]
+pub struct Cubins {
+    by_checksum: Mutex<HashMap<u64, Arc<Cubin>>>,
+    unloaded: Mutex<VecDeque<u64>>,
+    waiting: Mutex<Vec<Address>>,
+}
+
+impl State {
+    fn record_unload(&self, session: &Session) {
+        let Self { code_object_id, unloaded_at: time, .. } = *self;
+        (code_object_id != 0 && time != 0).then(|| session.define(|_| Unload { code_object_id, time }, b""));
+    }
+}
 
 impl Cubins {
     pub fn loaded(&self, profiler: &Profiler, bytes: &[u8]) {
         let Some(crc) = pc_calls::crc(profiler, bytes) else { return };
-        let cubin = || Cubin {
-            code_object_id: 0,
-            copy: CodeCopy::new(bytes),
-            loaded_at: clock::now(),
-            written: HashSet::default(),
-        };
-        locked(&self.0).entry(crc).or_insert_with(|| (0, Arc::new(cubin().into()))).0 += 1;
+        let mut cubins = locked(&self.by_checksum);
+        match cubins.get(&crc).filter(|cubin| locked(&cubin.state).loads > 0) {
+            Some(cubin) => locked(&cubin.state).loads += 1,
+            None => {
+                let state = State { loads: 1, loaded_at: clock::now(), ..State::default() };
+                cubins
+                    .insert(crc, Arc::new(Cubin { state: state.into(), copy: CodeCopy::new(bytes).into() }));
+            }
+        }
     }
 
     pub fn unloading(&self, profiler: &Profiler, session: &Session, bytes: &[u8]) -> Option<()> {
         let crc = pc_calls::crc(profiler, bytes)?;
-        let mut cubins = locked(&self.0);
-        let loads = &mut cubins.get_mut(&crc)?.0;
-        *loads -= 1;
-        let (_, cubin) = (*loads == 0).then(|| cubins.remove(&crc))??;
-        drop(cubins);
-        let code_object_id = Some(locked(&cubin).code_object_id).filter(|&id| id != 0)?;
-        session.define(|_| Unload { code_object_id, time: clock::now() }, b"");
-        Some(())
-    }
-
-    /// The cubin of some samples, which is in `code_objects` from now on.
-    pub fn sampled(&self, sink: &Sink, crc: u64) -> Option<Shared> {
-        let shared = locked(&self.0).get(&crc)?.1.clone();
-        let mut cubin = locked(&shared);
-        if cubin.code_object_id == 0 {
-            let time = cubin.loaded_at;
-            let id = sink.session.define(
-                |code_object_id| CodeObject {
-                    code_object_id,
-                    time,
-                    storage: Storage::MEMORY,
-                    ..CodeObject::default()
-                },
-                b"",
-            );
-            cubin.code_object_id = id;
-            cubin.copy.store(sink, id);
+        let (mut cubins, mut unloaded) = (locked(&self.by_checksum), locked(&self.unloaded));
+        {
+            let mut state = locked(&cubins.get(&crc)?.state);
+            state.loads = state.loads.checked_sub(1)?;
+            (state.loads == 0).then(|| state.unloaded_at = clock::now())?;
+            state.record_unload(session);
         }
-        drop(cubin);
-        Some(shared)
+        unloaded.push_back(crc);
+        let oldest = (unloaded.len() > KEPT_UNLOADED).then(|| unloaded.pop_front())??;
+        let is_gone = locked(&cubins.get(&oldest)?.state).loads == 0;
+        is_gone.then(|| drop(cubins.remove(&oldest)))
     }
-}
 
-impl Cubin {
-    pub(super) fn resolve(&mut self, profiling: &Profiling, function: &[u8], sample: &PcSample) {
-        if self.written.insert((sample.kernel_id, sample.pc_offset)) {
+    /// The cubin of some samples, and its id in `code_objects`.
+    pub fn sampled(&self, sink: &Sink, crc: u64) -> Option<(Arc<Cubin>, u64)> {
+        let cubin = locked(&self.by_checksum).get(&crc)?.clone();
+        let mut state = locked(&cubin.state);
+        if state.code_object_id == 0 {
+            let time = state.loaded_at;
+            let object = |code_object_id| CodeObject {
+                code_object_id,
+                time,
+                storage: Storage::MEMORY,
+                ..CodeObject::default()
+            };
+            state.code_object_id = sink.session.define(object, b"");
+            state.record_unload(sink.session);
+        }
+        Some((cubin.clone(), state.code_object_id))
+    }
+
+    pub fn note_address(&self, cubin: &Arc<Cubin>, function: &[u8], sample: &PcSample) {
+        if locked(&cubin.state).noted.insert((sample.kernel_id, sample.pc_offset)) {
+            locked(&self.waiting).push(Address {
+                cubin: cubin.clone(),
+                function: function.into(),
+                sample: *sample,
+            });
+        }
+    }
+
+    pub(super) fn resolve_waiting(&self, profiling: &Profiling) {
+        let waiting = std::mem::take(&mut *locked(&self.waiting));
+        for Address { cubin, function, sample } in waiting {
+            let mut copy = locked(&cubin.copy);
+            copy.store(&profiling.sink, sample.code_object_id);
             let (file, line) =
-                pc_calls::source(profiling.profiler, self.copy.bytes(), function, sample.pc_offset)
+                pc_calls::source(profiling.profiler, copy.bytes(), &function, sample.pc_offset)
                     .unwrap_or_default();
-            profiling.sink.source_line(sample, &file, line);
+            profiling.sink.source_line(&sample, &file, line);
         }
     }
 }

@@ -132,6 +132,7 @@ impl Profiling {
             for mut state in gates.iter().filter_map(|gate| gate.enter(self.sink.session)) {
                 if is_last { self.retire(backend, &mut state) } else { self.drain(backend, &mut state) }
             }
+            inside(|| self.cubins.resolve_waiting(self));
         };
         let interval = if self.mode == Mode::Counters { 600 * TICK } else { TICK };
         self.ticker
@@ -200,6 +201,12 @@ impl Profiling {
         if holds {
             PASSAGE.try_with(|passage| passage.replace(Some(state))).ok();
         }
+    }
+
+    /// Before a capture begins, which the end of another thread's measurement would spoil.
+    pub fn await_kernel(&self, context: Context) {
+        let gate = locked(&self.contexts).get(&context).filter(|_| self.follows_launches).cloned();
+        drop(gate.and_then(|gate| gate.enter(self.sink.session)));
     }
 
     /// Does something with an engine. One that fails is not used again.
@@ -284,6 +291,13 @@ impl Profiling {
         if let Some(mut state) = gate.and_then(|gate| gate.enter(self.sink.session)) {
             self.retire(backend, &mut state);
         }
+        // Another context on that device now has to sample it.
+        let others: Vec<_> =
+            locked(&self.contexts).values().filter(|_| self.mode == Mode::CounterSamples).cloned().collect();
+        others
+            .iter()
+            .filter_map(|gate| gate.enter(self.sink.session))
+            .for_each(|mut state| state.is_tried = state.engine.is_some());
     }
 
     pub fn module_loaded(&self, cubin: &[u8]) {

@@ -120,7 +120,7 @@ fn store(profiling: &Profiling, backend: &Backend, place: Place, dispatch_id: u6
             continue;
         }
         let cubin = profiling.cubins.sampled(sink, pcs[0].cubin_crc);
-        let code_object_id = cubin.as_ref().map_or(0, |cubin| locked(cubin).code_object_id);
+        let code_object_id = cubin.as_ref().map_or(0, |cubin| cubin.1);
         let kernel_id = locked(&backend.intake).sampled_kernel(function, device, code_object_id);
         for pc in pcs {
             let common = PcSample {
@@ -132,7 +132,7 @@ fn store(profiling: &Profiling, backend: &Backend, place: Place, dispatch_id: u6
                 shader_engine: UNKNOWN,
                 ..PcSample::default()
             };
-            cubin.iter().for_each(|cubin| locked(cubin).resolve(profiling, function, &common));
+            cubin.iter().for_each(|(cubin, _)| profiling.cubins.note_address(cubin, function, &common));
             for &(reason, samples) in pc.stalls.iter().filter(|stall| stall.1 > 0) {
                 sink.pc_sample(
                     &PcSample { samples, issued: (reason == ISSUED).into(), ..common },

@@ -75,7 +75,7 @@ impl Buffer {
         let filled = self
             .pcs
             .iter()
-            .zip(self.stalls.chunks(self.stalls.len() / self.pcs.len().max(1)))
+            .zip(self.stalls.chunks((self.stalls.len() / BUFFER_PCS).max(1)))
             .take(self.data.totalNumPcs);
         let pcs = filled.map(|(pc, stalls)| Pc {
             cubin_crc: pc.cubinCrc,

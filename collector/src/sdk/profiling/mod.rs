@@ -135,7 +135,7 @@ impl Profiling {
     }
 
     /// Whether a service is on that makes even the dispatches that it does not read take turns.
-    pub fn counts_dispatches(&self) -> bool {
+    fn counts_dispatches(&self) -> bool {
         (self.mode == Mode::Counters || self.spm.is_some()) && self.is_started.load(Relaxed)
     }
 
@@ -144,8 +144,7 @@ impl Profiling {
         let groups = self.sink.session.options.hardware.planned_groups();
         let check = |gpu: &Gpu| {
             let agent = &gpu.service.agent;
-            Catalog::list(self.sdk, agent, self.spm)
-                .map_or(Ok(()), |catalog| check_names(&catalog, agent, groups))
+            Catalog::list(self.sdk, agent, self.spm).and_then(|catalog| check_names(&catalog, agent, groups))
         };
         let mut checks = self.gpus.iter().filter(|_| !groups.is_empty()).map(check);
         checks.next().unwrap_or(Ok(())).or_else(|refusal| checks.find(Result::is_ok).unwrap_or(Err(refusal)))
@@ -263,6 +262,7 @@ impl Profiling {
         if let (Ok(context), false) = (&self.services.context, self.is_polled()) {
             self.sdk.stop(*context).ok();
         }
+        (self.mode == Mode::PcSamples).then(|| self.flush_samples());
         session.selection.iter().for_each(|selection| selection.warn_of_missed_passes(session));
         for gpu in self.gpus.iter().filter(|gpu| gpu.reader().is_some_and(Reader::has_only_zeros)) {
             let gpu = gpu.device.gpu().unwrap_or_default();
