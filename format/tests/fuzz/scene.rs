@@ -11,10 +11,11 @@ use gprofcollect_format::journal::{Block, Journal};
 use gprofcollect_format::pool::{AttachError, Config, Pool};
 use gprofcollect_format::process::Process;
 use gprofcollect_format::records::{
-    Backend, CodeObject, Details, Dispatch, KINDS, Kernel, Origin, Outcome, Part, Range, Record, Status,
-    Symbol, Transfer, Unload,
+    Backend, CodeObject, CounterSample, Counters, Details, Dispatch, KINDS, Kernel, Origin, Outcome, Part,
+    Range, Record, Status, Symbol, Transfer, Unload,
 };
 use gprofcollect_format::tables::clocks;
+use gprofcollect_format::values::Values;
 use gprofcollect_format::writer::Writer;
 use tempfile::TempDir;
 
@@ -68,9 +69,24 @@ fn record_everything(pool: &Pool, kernels: u64) {
         let kernel = Kernel { outcome, origin: Origin { has_details, ..origin }, dispatch };
         producer.fetch(Kernel::KIND, kernel.words(), text).unwrap().release();
     }
+    let mut values = Values::default();
+    values.push("SQ_WAVES", "XCC=0", 8.0);
+    values.push("SQ_WAVES", "XCC=1", f64::NAN);
+    put(pool, Counters { dispatch_id: 1, ..Counters::default() }, values.text());
+    put(pool, CounterSample { start: 100, end: 130, ..CounterSample::default() }, values.text());
     // The other kinds take any words. What a kind does not use of these becomes its text.
-    let made = [Backend::KIND, CodeObject::KIND, Symbol::KIND, Unload::KIND, Transfer::KIND, Range::KIND];
-    for &(kind, _) in KINDS.iter().filter(|(kind, _)| *kind != Kernel::KIND && !made.contains(kind)) {
+    let made = [
+        Backend::KIND,
+        CodeObject::KIND,
+        Symbol::KIND,
+        Unload::KIND,
+        Transfer::KIND,
+        Range::KIND,
+        Kernel::KIND,
+        Counters::KIND,
+        CounterSample::KIND,
+    ];
+    for &(kind, _) in KINDS.iter().filter(|(kind, _)| !made.contains(kind)) {
         pool.offer(kind);
         let words = [1; 12];
         producer.fetch(kind, &words, b"some more words").unwrap().release();
