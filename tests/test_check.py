@@ -19,6 +19,7 @@ from tracing import Environment
 STAND_INS = ROOT / "fixtures" / "doctor"
 # Hides the real machine's GPUs.
 REROOT = RIG / "doctor" / "libreroot.so"
+HARDWARE_CHECKS = ["capture-range", "counters", "ncu", "sampled-counters", "pc-samples"]
 
 
 class Check:
@@ -52,6 +53,7 @@ def on_standin(folder: Path, only: str = "", release: Release = NEWEST, **env: s
         "LD_PRELOAD": REROOT,
         "LD_LIBRARY_PATH": f"{NVML}:{release.folder / 'driver'}",
         "PYTHONPATH": release.folder / "site-packages",
+        "STANDIN_CUBIN": RIG / "doctor" / "spin.cubin",
         "STANDIN_CUDART": release.cudart,
         "STANDIN_WHEELS": RIG / "cuda" / release.name / "nvidia",
         "STANDIN_STEPS": release.program("steps"),
@@ -65,6 +67,7 @@ def test_everything_passes_on_the_standin_whatever_the_users_settings(tmp_path):
         check.stdout
     )
     assert len(check.having("pass")) >= 21
+    assert set(HARDWARE_CHECKS) <= set(check.having("pass"))
     assert (check.output / "results.txt").read_text() == check.stdout
     assert "Stand-in H100" in check.stdout
     assert json.loads((check.output / "doctor.json").read_text())["backends"]["nvidia"] == "cupti"
@@ -103,8 +106,17 @@ def test_everything_passes_on_the_standin_whatever_the_users_settings(tmp_path):
         ),
         ({"NVML_STANDIN_SMI_LIES": "power.draw"}, {"devices": "123456; nvidia-smi has power.draw 1"}),
         ({"NVML_STANDIN_SMI_LIES": "topo"}, {"devices": "0 to 1 is nvlink; nvidia-smi has SYS"}),
+        (
+            {"CUDA_STANDIN": "nan=1", "STANDIN_CUBIN": RIG / "cuda-standin" / "lines.cubin"},
+            {"counters": "where the launches have", "pc-samples": "0 of 0 samples"},
+        ),
+        ({"CUDA_STANDIN": "drop=2,fail_start=999"}, {"capture-range": "dropped", "sampled-counters": "999"}),
+        ({"STANDIN_NCU_INSTRUCTIONS": "101"}, {"ncu": "and under ncu [3232.0,"}),
     ],
-    ids=["untimed", "dropped", "inverted", "held", "short events", "long events", "power", "link"],
+    ids=[
+        *("untimed", "dropped", "inverted", "held", "short events", "long events", "power", "link"),
+        *("wrong values", "failing calls", "ncu differs"),
+    ],
 )
 def test_a_fault_fails_the_checks_that_it_touches(tmp_path, env, failures):
     check = on_standin(tmp_path, ",".join(["build", *failures]), **env)
@@ -112,6 +124,12 @@ def test_a_fault_fails_the_checks_that_it_touches(tmp_path, env, failures):
     for name, words in failures.items():
         assert check.results[name] == "fail"
         assert words in check.details[name]
+
+
+def test_a_mode_that_the_machine_refuses_is_skipped(tmp_path):
+    check = on_standin(tmp_path, ",".join(HARDWARE_CHECKS), CUDA_STANDIN="no_rights=1")
+    assert (check.status, check.having("skip")) == (0, HARDWARE_CHECKS[1:]), check.stdout
+    assert "NVreg_RestrictProfilingToAdminUsers" in check.details["counters"]
 
 
 def test_a_profiler_that_takes_the_records_passes_if_the_trace_admits_it(tmp_path):
@@ -171,7 +189,7 @@ def test_raw_buffers_replay_through_the_collector(tmp_path, captured):
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="it would check this machine's NVIDIA GPU too")
 def test_the_amd_checks_pass_on_the_real_hip(tmp_path):
     """Bar `durations`, whose verdict on the emulator depends on how busy the machine is."""
-    passing = "doctor streams graphs copies peer-copies markers preload exit crash".split()
+    passing = "doctor streams graphs copies peer-copies markers preload exit crash capture-range".split()
     (tmp_path / "python3").symlink_to(sys.executable)
     env: Environment = {
         **{name: os.environ[name] for name in ["ROCM_PATH"] if name in os.environ},
