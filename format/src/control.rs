@@ -5,7 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use nix::unistd::geteuid;
@@ -16,6 +17,9 @@ use crate::pool::descriptors;
 use crate::{files, process};
 
 const FILE: &str = ".control";
+const LOCK: &str = ".control.lock";
+/// A lock that stays for this long is that of a command that died.
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_BYTES: u64 = 1 << 20;
 
 /// The pool's [letters](crate::pool::Pool::letter).
@@ -64,6 +68,35 @@ pub struct Orders {
     pub runs: Vec<i64>,
 }
 
+/// Keeps two commands from each leaving out the other's order. A parallel file system may have no locks of its own.
+struct Turn(PathBuf);
+
+impl Turn {
+    fn take(dataset: &Dataset) -> io::Result<Self> {
+        let (path, mut holder, mut since) = (dataset.root().join(LOCK), None, Instant::now());
+        loop {
+            match File::options().write(true).create_new(true).open(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                created => return created.map_err(files::at(&path)).map(|_| Self(path)),
+            }
+            let seen = path.symlink_metadata().ok().map(|lock| (lock.ino(), lock.ctime(), lock.ctime_nsec()));
+            if std::mem::replace(&mut holder, seen) != seen {
+                since = Instant::now();
+            } else if since.elapsed() >= LOCK_PATIENCE {
+                fs::remove_file(&path)
+                    .or_else(|error| if path.exists() { Err(files::at(&path)(error)) } else { Ok(()) })?;
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        fs::remove_file(&self.0).ok();
+    }
+}
+
 impl Orders {
     fn path(dataset: &Dataset) -> PathBuf {
         dataset.root().join(FILE)
@@ -91,6 +124,7 @@ impl Orders {
 
     /// Adds an order for `user`'s processes of these runs, and returns its number. Only root can for another user.
     pub fn send(dataset: &Dataset, verb: Verb, user: u32, runs: Vec<i64>) -> io::Result<u64> {
+        let _turn = Turn::take(dataset)?;
         let mut orders = Self::read(dataset, user).unwrap_or_default();
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
         orders.number = now.max(orders.number + 1);

@@ -100,10 +100,14 @@ impl Log {
     /// One for each GPU that the process used. All of its work is held in memory, to be sorted.
     pub fn read(dataset: &Dataset, process_id: i64, config: &Config) -> io::Result<Vec<Self>> {
         let (mut names, mut gpus, mut calls) = (HashMap::default(), HashMap::default(), HashMap::default());
+        let mut static_bytes = HashMap::default();
         each(dataset, kernel_symbols::TABLE, process_id, |batch| {
             names.extend(
                 kernel_symbols::Row::all(batch)
                     .filter_map(|row| Some((row.kernel_id?, Rc::<str>::from(row.mangled_name?)))),
+            );
+            static_bytes.extend(
+                kernel_symbols::Row::all(batch).filter_map(|row| row.kernel_id.zip(row.shared_bytes)),
             );
         })?;
         each(dataset, devices::TABLE, process_id, |batch| {
@@ -165,14 +169,14 @@ impl Log {
                 .filter(|row| row.dispatch_id.is_none_or(|id| !copying_kernels.contains(&id)))
             {
                 let narrow = |value: Option<i64>| value?.try_into().ok();
+                // AMD's packets have only the sum.
+                let beyond_static = || Some(row.shared_bytes? - static_bytes.get(&row.kernel_id?)?);
+                let dynamic = row.dynamic_shared_bytes.or_else(beyond_static);
                 let details = Details::Kernel {
                     grid: [row.grid_x, row.grid_y, row.grid_z].map(narrow),
                     block: [row.block_x, row.block_y, row.block_z].map(narrow),
-                    shared: [
-                        row.dynamic_shared_bytes,
-                        row.shared_bytes.map(|all| all - row.dynamic_shared_bytes.unwrap_or(0)),
-                    ]
-                    .map(narrow),
+                    shared: [dynamic, row.shared_bytes.zip(dynamic).map(|(all, dynamic)| all - dynamic)]
+                        .map(narrow),
                     registers: narrow(row.registers),
                     occupancy: gpus.get(&row.gpu).and_then(|gpu| occupancy(&row, &gpu.1)),
                     cache: [row.cache_executed, row.cache_requested]

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use self::config::Config;
 pub use self::events::Log;
 use crate::dataset::Dataset;
-use crate::files::Draft;
+use crate::files::{self, Draft};
 use crate::pool::descriptors;
 
 /// What a process asks of its writer.
@@ -54,7 +54,9 @@ impl Log {
     pub fn save(&self, config: &Config, path: PathBuf) -> io::Result<()> {
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return layout::write(self, config, |text| {
-                descriptors::append(File::options().append(true), &path, text).map(drop)
+                descriptors::append(File::options().append(true), &path, text)
+                    .map(drop)
+                    .map_err(files::at(&path))
             });
         }
         let draft = Draft::new(path.canonicalize().unwrap_or(path))?;

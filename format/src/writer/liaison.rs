@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::geteuid;
 
 use super::Writer;
+use super::heartbeat::Presence;
 use super::join::decode;
 use super::rows::{known, two_words};
 use crate::clock;
@@ -13,6 +14,7 @@ use crate::cuda_log;
 use crate::dataset::Dataset;
 use crate::names::shorten;
 use crate::pool::{self, Drainer};
+use crate::process::Process;
 use crate::records::{
     Call, Details, Diagnostic, Kernel, LogRequest, Origin, Record, Severity, Status, Transfer,
 };
@@ -44,9 +46,12 @@ fn read_orders(dataset: &Dataset, drainer: &Drainer, run_id: i64) -> Option<Orde
 
 impl Liaison {
     /// Before the heartbeat begins, so that no order is missed by which a command waits for this writer.
-    pub fn new(dataset: &Dataset, drainer: &Drainer, run_id: i64) -> Self {
-        let (now, number) =
-            (Instant::now(), read_orders(dataset, drainer, run_id).map_or(0, |orders| orders.number));
+    pub fn new(dataset: &Dataset, drainer: &Drainer, process: &Process) -> Self {
+        let (now, latest) =
+            (Instant::now(), read_orders(dataset, drainer, process.run_id).map_or(0, |orders| orders.number));
+        // A command may be waiting for the answer that a writer owed when it died.
+        let earlier = Presence::of(dataset, process.process_id);
+        let number = earlier.map_or(latest, |earlier| earlier.reply.map_or(0, |reply| reply.order));
         Self { polled_at: now, number, awaited: None, earlier: [(now, Rows::default()); 2] }
     }
 }

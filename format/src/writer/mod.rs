@@ -119,7 +119,7 @@ impl Writer {
         if dataset.heartbeat(id).exists() || !status.is_gone() {
             retention::tidy(&dataset, id, drainer.commit_number())?;
         }
-        let liaison = Liaison::new(&dataset, &drainer, process.run_id);
+        let liaison = Liaison::new(&dataset, &drainer, &process);
         let heartbeat = Heartbeat::start(dataset.heartbeat(id), pool, &process)?;
         if !status.is_gone() {
             let journals = dataset.journals(id)?;
