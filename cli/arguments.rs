@@ -8,11 +8,12 @@ use std::time::Duration;
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use gprofcollect_format::options::{
-    self, CAPTURE_RANGE, CUDA_PROFILE_CONFIG, CUPTI, LIST, PMC, SAMPLE_COUNTERS, SECTIONS, Setting, TRACE,
+    self, CAPTURE_RANGE, CUDA_PROFILE_CONFIG, CUPTI, GPU_METRICS, LIST, PMC, SAMPLE_COUNTERS, SECTIONS,
+    Setting, TRACE,
 };
 
 use crate::doctor::{self, probe};
-use crate::{check, counters, devices, export, monitor, steer};
+use crate::{check, counters, devices, export, monitor, profile, steer};
 
 /// rocprofv3's flags, and what each adds to `--trace`.
 const TRACE_FLAGS: [(&str, &str); 9] = [
@@ -72,6 +73,7 @@ pub enum Action {
     Export(export::Request),
     Recover { directory: PathBuf, only_check: bool },
     Devices(devices::Request),
+    Profile(profile::Request),
     Monitor,
     Doctor { json: bool, timeout: Duration },
     Check { output: Option<PathBuf>, only: Vec<String> },
@@ -212,7 +214,7 @@ fn command(has_separator: bool) -> Command {
         .mut_arg("att", |att| att.alias("advanced-thread-trace"))
         // Only a `--` tells the last of several names from the program.
         .mut_args(|argument| {
-            match [PMC.flag, SAMPLE_COUNTERS.flag, "kernel-iteration-range"]
+            match [PMC.flag, SAMPLE_COUNTERS.flag, GPU_METRICS.flag, "kernel-iteration-range"]
                 .contains(&argument.get_id().as_str())
             {
                 true if has_separator => argument.num_args(1..),
@@ -247,7 +249,7 @@ fn command(has_separator: bool) -> Command {
         .version(env!("CARGO_PKG_VERSION"))
         .about("Traces the kernels, copies and markers of a HIP or CUDA program into Parquet")
         .subcommands([run, lib, recover_command(), counters_command(), export_command()])
-        .subcommands([devices::command(), Command::new(monitor::SUBCOMMAND).hide(true)])
+        .subcommands([devices::command(), profile::command(), Command::new(monitor::SUBCOMMAND).hide(true)])
         .subcommands(steer::commands())
         .subcommands(doctor_commands())
         .subcommand(check_command())
@@ -319,6 +321,7 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Action, cl
                 only_check: matches.get_flag("check"),
             },
             Some(("devices", matches)) => Action::Devices(matches.into()),
+            Some(("profile", matches)) => Action::Profile(matches.into()),
             Some((monitor::SUBCOMMAND, _)) => Action::Monitor,
             Some(("doctor", matches)) => Action::Doctor {
                 json: matches.get_flag("json"),

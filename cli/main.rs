@@ -10,6 +10,7 @@ mod export;
 mod launch;
 mod library;
 mod monitor;
+mod profile;
 mod program;
 mod recover;
 mod signals;
@@ -79,6 +80,7 @@ fn main() -> ExitCode {
         Action::Counters(request) => counters::run(&request),
         Action::Export(request) => export::run(&request),
         Action::Devices(request) => devices::run(&request),
+        Action::Profile(request) => profile::run(&request),
         Action::Monitor => monitor::serve(),
         Action::Doctor { json, timeout } => doctor::run(json, timeout),
         Action::Check { output, only } => check::run(output.as_deref(), &only),

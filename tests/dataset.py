@@ -13,6 +13,9 @@ TABLES = [
     "clocks",
     "code_objects",
     "copies",
+    "counter_info",
+    "counter_samples",
+    "counters",
     "devices",
     "diagnostics",
     "gpu_processes",
@@ -22,11 +25,15 @@ TABLES = [
     "losses",
     "monitors",
     "overheads",
+    "pc_samples",
     "processes",
     "queues",
     "ranges",
+    "source_lines",
     "telemetry",
+    "thread_traces",
     "threads",
+    "windows",
 ]
 
 Row = SimpleNamespace

@@ -64,6 +64,8 @@ class Run:
         variables = {
             **{name: os.environ[name] for name in _INHERITED if name in os.environ},
             "XDG_CACHE_HOME": _CACHE,
+            # A pause of the developer's must not reach a test, nor a test's the developer.
+            "GPROFCOLLECT_PAUSE_DIR": folder.parent,
             "SOFTKFD_LOG": folder / "driver.log",
             "SOFTKFD_JITTER_NS": 2000,
             "CUDA_STANDIN_LOG": folder / "cuda.log",

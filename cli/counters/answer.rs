@@ -13,6 +13,7 @@ use gprofcollect_amd::sdk::{Agent, Sdk};
 use gprofcollect_amd::{plan as amd_plan, samplers};
 use gprofcollect_format::counters::{Counter, Plan, nearest};
 use gprofcollect_format::options::{Mode, Options};
+use gprofcollect_format::pause::Pause;
 use gprofcollect_format::process;
 use gprofcollect_loader as loader;
 use gprofcollect_nvidia::host::{self, Host, Target};
@@ -29,11 +30,19 @@ pub enum Library {
     Sdk { sdk: PathBuf, rocr: PathBuf },
 }
 
+/// What is to be listed: that of `--pmc`, `--sample-counters` or `--gpu-metrics`.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Listing {
+    Counted,
+    Sampled,
+    Metrics,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub library: Library,
     pub chip: Option<String>,
-    pub lists: Option<bool>,
+    pub lists: Option<Listing>,
     /// Whether a program is about to use the hardware.
     pub takes_hardware: bool,
 }
@@ -41,6 +50,7 @@ pub struct Request {
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
     pub counters: Vec<Counter>,
+    pub subgroups: Vec<Vec<u16>>,
     pub plan: Option<Plan>,
     pub warnings: Vec<String>,
 }
@@ -66,6 +76,9 @@ fn nvidia_offer(
     request: &Request,
     options: &Options,
 ) -> Result<Offer, String> {
+    if request.lists == Some(Listing::Metrics) {
+        return Ok(Offer { subgroups: nvidia_plan::metric_passes(profiler, target), ..Offer::default() });
+    }
     if request.lists.is_some() {
         let host = Host::new(profiler, target)?;
         return Ok(Offer {
@@ -73,8 +86,7 @@ fn nvidia_offer(
             ..Offer::default()
         });
     }
-    let plan = nvidia_plan::plan(profiler, target, options.hardware.planned_groups(), None)?
-        .map(|planned| planned.plan);
+    let plan = nvidia_plan::plan(profiler, target, &options.hardware, None)?.map(|planned| planned.plan);
     plan.iter().filter(|_| target.is_sampled).try_for_each(Plan::require_one_pass)?;
     Ok(Offer { plan, ..Offer::default() })
 }
@@ -147,7 +159,8 @@ fn named_chip(profiler: &Profiler, name: &str) -> Result<Result<String, String>,
 fn nvidia(path: &Path, request: &Request, options: &Options) -> Result<Vec<Answer>, String> {
     let (mode, refuse) =
         (options.hardware.mode(), |cause| Ok(vec![Answer { chip: String::new(), outcome: Err(cause) }]));
-    let is_sampled = request.lists.unwrap_or(mode == Some(Mode::CounterSamples));
+    let is_sampled =
+        request.lists.map_or(mode == Some(Mode::CounterSamples), |lists| lists != Listing::Counted);
     let devices = if request.chip.is_none() { native::cuda()?.devices } else { 0 };
     if mode == Some(Mode::ThreadTraces) {
         return refuse(nvidia_plan::NO_THREAD_TRACE.into());
@@ -183,6 +196,7 @@ fn nvidia(path: &Path, request: &Request, options: &Options) -> Result<Vec<Answe
     let mut answers: Vec<Answer> = Vec::new();
     for device in (0..devices)
         .filter(|&device| options.filter.gpus.is_empty() || options.filter.has_gpu(native::gpu_index(device)))
+        .filter(|&device| !(options.hardware.samples_metrics() && native::has_gpm(device)))
     {
         let chip = profiler.chip(device, api);
         // One GPU of a kind that is busy does not speak for the next.
@@ -198,7 +212,7 @@ fn nvidia(path: &Path, request: &Request, options: &Options) -> Result<Vec<Answe
                 options,
             )?;
             match mode
-                .filter(|_| request.takes_hardware)
+                .filter(|_| request.takes_hardware && !Pause::locate().is_on())
                 .map_or(Ok(()), |mode| try_hardware(&profiler, mode, device))
             {
                 // It may be another rank's launcher that has it.
@@ -242,6 +256,9 @@ fn amd_offer(sdk: &Sdk, agent: &Agent, request: &Request, options: &Options) -> 
     let (hardware, version) = (&options.hardware, SDK_VERSION.load(Relaxed));
     let (spm, mut offer) = (samplers::spm_cycles(hardware), Offer::default());
     match hardware.mode() {
+        None if request.lists == Some(Listing::Metrics) => {
+            offer.subgroups = amd_plan::metric_passes(&Catalog::list(sdk, agent, None)?)
+        }
         None => {
             offer.counters = Catalog::list(sdk, agent, None)?
                 .in_full(|_| true)
@@ -255,8 +272,7 @@ fn amd_offer(sdk: &Sdk, agent: &Agent, request: &Request, options: &Options) -> 
         }
         Some(mode) => {
             spm.map_or(Ok(()), |cycles| samplers::check_spm(sdk, agent, cycles))?;
-            let passes =
-                amd_plan::divide(&Catalog::list(sdk, agent, spm)?, agent, hardware.planned_groups())?;
+            let (passes, _) = amd_plan::plan(&Catalog::list(sdk, agent, spm)?, agent, hardware)?;
             offer.plan = Some(amd_plan::describe(agent, &passes)).filter(|plan| plan.passes > 0);
             offer
                 .plan

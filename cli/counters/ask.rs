@@ -7,7 +7,7 @@ use std::time::Duration;
 use gprofcollect_format::options::Options;
 use gprofcollect_nvidia::search::Search;
 
-use super::answer::{Answer, Library, Offer, Request};
+use super::answer::{Answer, Library, Listing, Offer, Request};
 use crate::doctor::host::file_name;
 use crate::doctor::probe::{Prober, Refusal};
 use crate::doctor::{SDK, rocm_places};
@@ -31,8 +31,8 @@ pub struct Question<'a> {
     pub options: &'a Options,
     pub program: Option<&'a Path>,
     pub chip: Option<&'a str>,
-    /// To list the counters, and whether those that can be sampled. Else the options' are planned.
-    pub lists: Option<bool>,
+    /// Without one, the options' counters are planned.
+    pub lists: Option<Listing>,
 }
 
 fn named<'a>(libraries: &'a [PathBuf], start: &str) -> Option<&'a PathBuf> {
@@ -106,6 +106,11 @@ impl Question<'_> {
             .or(beside)
             .or_else(|| rocm_places().iter().find_map(|place| library_in(place, ROCR)));
         self.put(Library::Sdk { sdk, rocr: rocr.unwrap_or(format!("{ROCR}.so.1").into()) })
+    }
+
+    pub fn ask_vendor(&self, is_nvidia: bool) -> Result<Vec<Answer>, Silence> {
+        let linked = program::libraries(&own_path());
+        if is_nvidia { self.ask_nvidia(&linked) } else { self.ask_amd(&linked) }
     }
 
     /// An answer for each kind of GPU.

@@ -2,6 +2,7 @@
 
 pub mod answer;
 mod ask;
+mod metrics;
 mod preflight;
 
 use std::ffi::OsString;
@@ -13,8 +14,9 @@ use gprofcollect_format::names::printable;
 use gprofcollect_format::options::{CUPTI, Options, PMC, SAMPLE_COUNTERS};
 use serde_json::json;
 
-use self::answer::Offer;
+use self::answer::{Listing, Offer};
 use self::ask::{Question, Silence};
+pub use self::metrics::{NO_GPM, metric_passes};
 pub use self::preflight::preflight;
 use crate::{Failure, print, say};
 
@@ -77,7 +79,11 @@ pub fn run(request: &Request) -> Result<ExitCode, Failure> {
         options: &options,
         program: None,
         chip: request.chip.as_deref(),
-        lists: request.check.is_none().then_some(request.is_sampled),
+        lists: request.check.is_none().then_some(if request.is_sampled {
+            Listing::Sampled
+        } else {
+            Listing::Counted
+        }),
     };
     let answers = question.ask().map_err(|silence| match silence {
         Silence::Refused(cause) => Failure::from(cause),

@@ -6,8 +6,10 @@ use std::path::Path;
 
 use gprofcollect_format::counters::SHOWN_VARIABLE;
 use gprofcollect_format::options::Options;
+use gprofcollect_format::pause::{NOTICE, Pause};
 
 use super::ask::{Question, Silence, unless_all_refuse};
+use super::metrics;
 use crate::doctor::host::file_name;
 use crate::say;
 
@@ -47,9 +49,17 @@ pub fn preflight(
     if options.hardware.mode().is_none() {
         return Ok(None);
     }
-    let offers = match (Question { settings, options, program: Some(program), chip: None, lists: None }).ask()
-    {
-        Ok(answers) => unless_all_refuse(answers),
+    let hardware = &options.hardware;
+    let (mut known, are_all) =
+        if hardware.metrics.is_empty() { Default::default() } else { metrics::check(options) };
+    let ask = || Question { settings, options, program: Some(program), chip: None, lists: None }.ask();
+    let answers = match hardware.samples_metrics() {
+        false => unless_all_refuse(std::mem::take(&mut known)).map_err(Silence::Refused).and_then(|_| ask()),
+        true if are_all => Ok(Vec::new()),
+        true => ask(),
+    };
+    let offers = match answers {
+        Ok(answers) => unless_all_refuse(known.into_iter().chain(answers).collect()),
         Err(Silence::Refused(cause)) => Err(cause),
         Err(Silence::Unknown(cause)) => {
             say(&format!(
@@ -65,6 +75,10 @@ pub fn preflight(
         }
         offers => offers?,
     };
+    // Where GPM does all, no process of the program comes to say so.
+    if are_all && hardware.samples_metrics() && Pause::locate().is_on() {
+        say(&format!("warning: {NOTICE}"));
+    }
     let mut shown = Vec::new();
     for (chip, offer) in offers {
         offer.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));

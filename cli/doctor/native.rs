@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr;
 
+use gprofcollect_format::metrics::FIRST_WITH_GPM;
 use gprofcollect_loader::{self as loader, Library};
 
 use super::probe::{Cuda, Cupti};
@@ -79,6 +80,22 @@ pub fn primary_context(device: u32) -> Option<*mut c_void> {
             .ok();
     }
     Some(context)
+}
+
+/// Whether a device's architecture has GPM.
+pub fn has_gpm(device: u32) -> bool {
+    type Attribute = unsafe extern "C" fn(*mut u32, u32, i32) -> u32;
+    const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
+    let mut major = 0;
+    // SAFETY: that is its type in cuda.h, and it only stores a 32-bit number.
+    let status = load("libcuda.so.1".as_ref()).and_then(|library| unsafe {
+        Ok(function::<Attribute>(library, c"cuDeviceGetAttribute")?(
+            &mut major,
+            COMPUTE_CAPABILITY_MAJOR,
+            device as i32,
+        ))
+    });
+    status == Ok(0) && major >= FIRST_WITH_GPM
 }
 
 /// A CUDA device's index in `nvidia-smi`, by its UUID or else by `CUDA_VISIBLE_DEVICES`.

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::native;
 use super::report::{Gpu, Vendor};
 use crate::counters::answer::{self as hardware, Answer, Request};
+use crate::profile::survey::{self, Card};
 use crate::{Failure, bounded, own_path, print};
 
 /// The hidden subcommand by which the child is started.
@@ -96,6 +97,10 @@ impl Prober {
         self.ask_as(command, "hardware", &[serde_json::to_string(request).unwrap_or_default().as_ref()])
     }
 
+    pub fn survey(&self, request: &survey::Request) -> Result<Vec<Card>, Refusal> {
+        self.ask("survey", &[serde_json::to_string(request).unwrap_or_default().as_ref()])
+    }
+
     pub fn cuda(&self) -> Result<Cuda, Refusal> {
         self.ask("cuda", &[])
     }
@@ -131,6 +136,10 @@ fn nvml() -> Result<(String, Vec<Gpu>), nvml_wrapper::error::NvmlError> {
     Ok((nvml.sys_driver_version()?, gpus.collect()))
 }
 
+fn parse<T: DeserializeOwned>(request: &OsStr) -> Result<T, String> {
+    serde_json::from_slice(request.as_encoded_bytes()).map_err(|error| error.to_string())
+}
+
 /// The child's side.
 pub fn answer(question: &OsStr, about: &[OsString]) -> Result<ExitCode, Failure> {
     fn say(answer: Result<impl Serialize, String>) -> Result<ExitCode, Failure> {
@@ -142,9 +151,8 @@ pub fn answer(question: &OsStr, about: &[OsString]) -> Result<ExitCode, Failure>
     match (question.to_str(), about) {
         (Some("open"), devices) => say(Ok(devices.iter().map(open).collect::<Vec<_>>())),
         (Some("nvml"), []) => say(nvml().map_err(|error| error.to_string())),
-        (Some("hardware"), [request]) => say(serde_json::from_slice(request.as_encoded_bytes())
-            .map_err(|error| error.to_string())
-            .and_then(|request| hardware::answer(&request))),
+        (Some("hardware"), [request]) => say(parse(request).and_then(|request| hardware::answer(&request))),
+        (Some("survey"), [request]) => say(parse(request).and_then(|request| survey::answer(&request))),
         (Some("cuda"), []) => say(native::cuda()),
         (Some("cupti"), [library]) => say(native::cupti(library.as_ref())),
         _ => Err(format!("`{SUBCOMMAND}` is for `gprofcollect doctor` to run").into()),

@@ -20,6 +20,7 @@ use gprofcollect_format::{clock, handover};
 
 use crate::guard::guarded;
 use crate::latest::Latest;
+use crate::samples::HardwarePause;
 use crate::selection::Selection;
 use crate::settings::Settings;
 use crate::steering::Steering;
@@ -50,6 +51,7 @@ pub struct Session {
     pub trace: Trace,
     pub selection: Option<Selection>,
     pub steering: Steering,
+    pub hardware_pause: HardwarePause,
     pub pid: u32,
     /// What the writer adds to steady times.
     pub epoch_offset: i64,
@@ -135,6 +137,7 @@ impl Session {
             options: &settings.options,
             trace: settings.options.trace,
             selection: Selection::new(&settings.options),
+            hardware_pause: HardwarePause::new(&settings.options),
             steering: Steering::new(
                 &settings.options,
                 settings.run_start.saturating_sub(process.epoch_offset).clamp(0, process.start as i64) as u64,

@@ -14,8 +14,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 
-pub use self::filter::{Filter, Names};
-pub use self::hardware::{Hardware, Mode, PMC, PcMethod, PcSampling, SAMPLE_COUNTERS, ThreadTrace};
+pub use self::filter::{Filter, GPUS, Names};
+pub use self::hardware::{
+    GPU_METRICS, Hardware, Mode, PMC, PcMethod, PcSampling, SAMPLE_COUNTERS, ThreadTrace,
+};
 pub use self::steering::{CAPTURE_RANGE, CUDA_PROFILE_CONFIG, Steering, Trigger};
 pub use self::values::Interval;
 pub(crate) use self::values::items;

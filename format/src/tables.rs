@@ -528,11 +528,11 @@ tables! {
         counter: Category,
         /// Which instance, sorted by name, as `INSTANCE=3,XCC=1`. Null if the counter has only one.
         dimensions: Category,
-        /// The value. Null if it could not be measured.
+        /// The value. Null if it could not be measured, or profiling was paused.
         value: Float,
     }
 
-    /// One row per period, counter and instance, with `--sample-counters`. It covers all that ran on the GPU.
+    /// One row per period, counter and instance, with `--sample-counters` or `--gpu-metrics`. It covers all that ran on the GPU.
     counter_samples {
         /// As in `kernels`.
         gpu: Int,
@@ -550,7 +550,8 @@ tables! {
         counter: Category,
         /// As in `counters`.
         dimensions: Category,
-        /// The value for that period alone. Null if it could not be measured.
+        /// The value for that period alone, except for metrics 1084 to 1096. Null if it could not be measured, or
+        /// profiling was paused.
         value: Float,
     }
 

@@ -12,6 +12,13 @@ pub struct Values {
 }
 
 impl Values {
+    /// Counters that were not measured.
+    pub fn blank<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut values = Self::default();
+        names.into_iter().for_each(|name| values.push(name, "", f64::NAN));
+        values
+    }
+
     /// Starts again.
     pub fn clear(&mut self) {
         self.text.clear();

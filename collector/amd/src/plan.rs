@@ -1,6 +1,8 @@
 //! Divides the counters that are asked for into passes.
 
 use gprofcollect_format::counters::{Group, Plan, Wanted, nearest, unknown};
+use gprofcollect_format::metrics::{self, Watch};
+use gprofcollect_format::options::Hardware;
 
 use crate::catalog::Catalog;
 use crate::sdk::Agent;
@@ -99,8 +101,31 @@ fn members(catalog: &Catalog<'_>, agent: &Agent, group: &Group) -> Result<Vec<Me
     Ok(members)
 }
 
+fn fits(catalog: &Catalog<'_>, names: &[&str]) -> bool {
+    let ids: Option<Vec<_>> = names.iter().map(|name| catalog.find(name)).collect();
+    ids.is_some_and(|ids| catalog.fit(&ids).is_ok())
+}
+
+/// The ids of the GPU's `--gpu-metrics`, by the passes that they take.
+pub fn metric_passes(catalog: &Catalog<'_>) -> Vec<Vec<u16>> {
+    metrics::subgroups(metrics::AMD, |names| fits(catalog, names))
+}
+
+/// The passes, and what turns their values into those of `--gpu-metrics`, if they are for that.
+pub fn plan(
+    catalog: &Catalog<'_>,
+    agent: &Agent,
+    hardware: &Hardware,
+) -> Result<(Vec<Pass>, Option<Watch>), String> {
+    let watch =
+        || Watch::plan(&agent.architecture, metrics::AMD, &hardware.metrics, |names| fits(catalog, names));
+    let watch = hardware.samples_metrics().then(watch).transpose()?;
+    let groups = watch.as_ref().map_or_else(|| hardware.planned_groups().into(), |watch| vec![watch.group()]);
+    Ok((divide(catalog, agent, &groups)?, watch))
+}
+
 /// Each counter goes into the first pass of its group that has room for it.
-pub fn divide(catalog: &Catalog<'_>, agent: &Agent, groups: &[Group]) -> Result<Vec<Pass>, String> {
+fn divide(catalog: &Catalog<'_>, agent: &Agent, groups: &[Group]) -> Result<Vec<Pass>, String> {
     check_names(catalog, agent, groups)?;
     let mut passes: Vec<Pass> = Vec::new();
     for (index, group) in groups.iter().enumerate() {

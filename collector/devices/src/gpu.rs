@@ -8,6 +8,18 @@ pub(crate) trait Gpu: Send {
     fn read(&self) -> Reading;
     /// The link to a GPU of the same vendor, by its index, if the vendor knows it.
     fn link(&self, peer: usize) -> Option<Link>;
+    /// GPM's metrics of these ids, since the last call. With `None`, that is forgotten and nothing is sampled.
+    fn sample(&self, _ids: Option<&[u32]>) -> Option<Period> {
+        None
+    }
+}
+
+/// What GPM measured.
+pub(crate) struct Period {
+    /// On the steady clock.
+    pub times: [u64; 2],
+    /// `None` for a metric that the GPU lacks.
+    pub values: Vec<Option<f64>>,
 }
 
 /// What does not change.
@@ -24,9 +36,16 @@ pub struct Description {
     pub(crate) driver_version: Option<String>,
     /// False if the driver only lists it, as in a sandbox that passes on no more than a runtime needs.
     pub(crate) is_managed: bool,
+    /// Whether its architecture has GPM. Its driver may still offer none.
+    pub(crate) has_gpm: bool,
 }
 
 impl Description {
+    /// Else it is AMD's.
+    pub fn is_nvidia(&self) -> bool {
+        self.numbers.source == Some(crate::nvidia::SOURCE)
+    }
+
     /// As a row of `devices`.
     pub fn row(&self) -> devices::Row<'_> {
         devices::Row {

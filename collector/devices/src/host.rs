@@ -8,7 +8,7 @@ use std::time::Duration;
 use gprofcollect_format::process;
 use gprofcollect_format::tables::links;
 
-use crate::gpu::{Description, Gpu, Link, Reading};
+use crate::gpu::{Description, Gpu, Link, Period, Reading};
 use crate::workers::{Worker, ask};
 use crate::{amd, nvidia, pci};
 
@@ -94,6 +94,15 @@ impl<'a> Host<'a> {
             reading
         });
         readings.collect()
+    }
+
+    /// For each GPU that `is_sampled`, GPM's metrics since the last call.
+    pub(crate) fn sample(&self, ids: &[u32], is_sampled: &[bool]) -> Vec<Option<Period>> {
+        let question: Arc<(Vec<u32>, Vec<bool>)> = (ids.into(), is_sampled.into()).into();
+        let answers = ask(&self.workers, READING_LIMIT, self.stop, move |index, gpu| {
+            gpu.sample(question.1[index].then_some(&question.0))
+        });
+        answers.into_iter().map(Option::flatten).collect()
     }
 
     /// From each GPU to each. Where the vendor does not say, as between two vendors' GPUs, the PCI tree does.

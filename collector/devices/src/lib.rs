@@ -3,8 +3,10 @@
 //! [`Host`] asks them, and outlasts one that hangs. [`monitor`] stores the answers in a dataset.
 
 pub mod amd;
+mod gpm;
 mod gpu;
 mod host;
+pub mod metrics;
 pub mod monitor;
 mod nvidia;
 mod pci;

@@ -1,4 +1,4 @@
-//! Stores a host's `devices` and `links`, and polls its `telemetry` and `gpu_processes`.
+//! Stores a host's `devices` and `links`, and polls its `telemetry`, `gpu_processes` and GPM's metrics.
 //!
 //! Any number of monitors may run for one dataset. Of those that reach the same GPUs, the one with the lease polls,
 //! and the others stand by.
@@ -17,6 +17,7 @@ use gprofcollect_format::writer::{Lease, Recorder, store_once};
 
 use crate::gpu::{Description, Reading};
 use crate::host::{Host, Vendors};
+use crate::metrics::Sampler;
 
 /// How long to wait for a monitor that was told to stop before it began to write. Its driver may hang.
 pub const START_PATIENCE: Duration = Duration::from_millis(180);
@@ -65,8 +66,13 @@ impl Monitor<'_> {
         store_once(&dataset, key, &process, &links)?;
         store_once(&dataset, key, &process, &devices)?;
 
-        let Some(interval) = self.options.telemetry_interval else { return Ok(()) };
+        let is_sampling = Sampler::is_needed(self.options, &host);
+        let sampling_interval = is_sampling.then(|| self.options.hardware.metrics_interval());
+        let Some(interval) = self.options.telemetry_interval.or(sampling_interval) else { return Ok(()) };
         let pause = interval.clamp(CLAIM_PAUSE[0], CLAIM_PAUSE[1]);
+        // A monitor with other metrics, or none, could not do this one's work.
+        let metrics = self.options.hardware.metrics.iter().filter(|_| is_sampling);
+        let key = metrics.fold(key, |key, field| id_from(&format!("{key} {}", field.id)));
         let (mut lease, mut first) = (Lease::new(&dataset, key), Some((host, process)));
         loop {
             // One that stands by lets go of the driver, and opens it again when its turn comes.
@@ -75,7 +81,7 @@ impl Monitor<'_> {
                 let Some((host, process)) = turn.or_else(|| Some((self.open()?, self.process()))) else {
                     return Ok(());
                 };
-                let polled = self.poll(&host, &process, &mut lease, [interval, pause]);
+                let polled = self.poll(&host, &process, &mut lease, pause);
                 if polled.is_err() || self.stop.load(SeqCst) {
                     // NVML would be unloaded while the process exits.
                     mem::forget(host);
@@ -109,18 +115,16 @@ impl Monitor<'_> {
     }
 
     /// One turn: until it is stopped, or loses the lease.
-    fn poll(
-        &self,
-        host: &Host,
-        process: &Process,
-        lease: &mut Lease,
-        [interval, pause]: [Duration; 2],
-    ) -> io::Result<()> {
+    fn poll(&self, host: &Host, process: &Process, lease: &mut Lease, pause: Duration) -> io::Result<()> {
         let mut recorder = Recorder::open(process, &self.options.pool_directories())?;
         let start = Instant::now();
-        let (mut next_poll, mut next_claim) = (start, start + pause);
+        let (mut next_poll, mut next_claim) = (self.options.telemetry_interval.map(|_| start), start + pause);
+        let mut sampler = Sampler::begin(self.options, host, &mut recorder);
         loop {
-            if Instant::now() >= next_poll {
+            if let Some(sampler) = sampler.as_mut().filter(|sampler| Instant::now() >= sampler.due()) {
+                sampler.sample(host, process, &mut recorder);
+            }
+            if next_poll.is_some_and(|next_poll| Instant::now() >= next_poll) {
                 for reading in host.read(process.time(clock::now())) {
                     // A poll that was cut short says nothing of the GPUs that had not answered.
                     if reading.numbers.status != Some(Reading::UNRESPONSIVE) || !self.stop.load(SeqCst) {
@@ -128,13 +132,15 @@ impl Monitor<'_> {
                         reading.processes().for_each(|row| recorder.add(&row));
                     }
                 }
-                if next_poll == start {
+                if next_poll == Some(start) {
                     recorder.commit();
                 }
-                next_poll = next_after(start, interval);
+                next_poll = self.options.telemetry_interval.map(|interval| next_after(start, interval));
             }
             recorder.step();
-            if !self.sleep_until(next_poll.min(next_claim)) {
+            let due = [next_poll, sampler.as_ref().map(Sampler::due)].into_iter().flatten();
+            if !self.sleep_until(due.fold(next_claim, Instant::min)) {
+                sampler.iter_mut().for_each(|sampler| sampler.sample(host, process, &mut recorder));
                 break;
             }
             if Instant::now() >= next_claim {

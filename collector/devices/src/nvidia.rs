@@ -1,8 +1,11 @@
 //! NVIDIA's GPUs, through NVML.
 
+use std::cell::Cell;
 use std::ffi::c_ulong;
 use std::sync::Arc;
 
+use gprofcollect_format::clock;
+use gprofcollect_format::metrics::FIRST_WITH_GPM;
 use gprofcollect_format::records::Device;
 use gprofcollect_format::tables::{devices, telemetry};
 use nvml_wrapper::Nvml;
@@ -14,7 +17,8 @@ use nvml_wrapper::enum_wrappers::device::{
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 
-use crate::gpu::{Description, Gpu, Link, Reading, Tenant};
+use crate::gpm::Sample;
+use crate::gpu::{Description, Gpu, Link, Period, Reading, Tenant};
 use crate::pci;
 
 pub const SOURCE: &str = "nvml";
@@ -33,6 +37,8 @@ const THROTTLES: [(ThrottleReasons, &str); 6] = [
 struct Card {
     nvml: Arc<Nvml>,
     index: u32,
+    /// The latest sample of GPM, and its time.
+    earlier: Cell<Option<(Sample, u64)>>,
 }
 
 /// Loads NVML, which stays loaded until the last of these is dropped. The error is a few words.
@@ -43,7 +49,7 @@ pub fn gpus() -> Result<Vec<Box<dyn Gpu>>, String> {
     };
     let nvml = Arc::new(Nvml::init().map_err(explain)?);
     let indices = 0..nvml.device_count().map_err(explain)?;
-    Ok(indices.map(|index| Box::new(Card { nvml: nvml.clone(), index }) as _).collect())
+    Ok(indices.map(|index| Box::new(Card { nvml: nvml.clone(), index, earlier: None.into() }) as _).collect())
 }
 
 /// NVML's "not available" for a 64-bit value is all ones, which does not fit.
@@ -116,14 +122,13 @@ impl Gpu for Card {
             numa_node: pci_address.as_deref().and_then(pci::numa_node),
             ..Default::default()
         };
+        let capability = device.cuda_compute_capability().ok();
         Description {
             numbers,
+            has_gpm: capability.as_ref().is_some_and(|sm| sm.major >= FIRST_WITH_GPM as i32),
             uuid,
             model: device.name().ok(),
-            architecture: device
-                .cuda_compute_capability()
-                .ok()
-                .map(|sm| format!("sm_{}{}", sm.major, sm.minor)),
+            architecture: capability.map(|sm| format!("sm_{}{}", sm.major, sm.minor)),
             host: None,
             path: device.minor_number().ok().map(|minor| format!("/dev/nvidia{minor}")),
             is_managed: pci_address.is_some(),
@@ -174,6 +179,17 @@ impl Gpu for Card {
             throttle: device.current_throttle_reasons().ok().map(throttle),
             tenants: self.tenants(&device),
         }
+    }
+
+    fn sample(&self, ids: Option<&[u32]>) -> Option<Period> {
+        let (earlier, ids) = (self.earlier.take(), ids?);
+        let (sample, end) = (Sample::take(&self.nvml, self.index)?, clock::now());
+        let period = earlier.map(|(earlier, start)| Period {
+            times: [start, end],
+            values: ids.iter().map(|&id| sample.metric_since(&earlier, id)).collect(),
+        });
+        self.earlier.set(Some((sample, end)));
+        period
     }
 
     fn link(&self, peer: usize) -> Option<Link> {

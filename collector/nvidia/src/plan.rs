@@ -1,7 +1,8 @@
 //! Turns the counters that are asked for into a configuration of CUPTI's.
 
-use gprofcollect_format::counters::{Group, Plan, nearest, unknown};
-use gprofcollect_format::options::{Interval, PcMethod, PcSampling};
+use gprofcollect_format::counters::{Counter, Plan, nearest, unknown};
+use gprofcollect_format::metrics::{self, Watch};
+use gprofcollect_format::options::{Hardware, Interval, PcMethod, PcSampling};
 
 use crate::host::{Host, Names, Target};
 use crate::profiler::Profiler;
@@ -40,6 +41,24 @@ pub struct Planned<'a> {
     pub configuration: Vec<u8>,
     /// For the user.
     pub plan: Plan,
+    /// Turns their values into those of `--gpu-metrics`, if they are for that.
+    pub watch: Option<Watch>,
+}
+
+impl Planned<'_> {
+    /// For each metric, whether it is in one of the groups that pass.
+    pub fn wanted(&self, passes: impl Fn(usize) -> bool) -> Vec<bool> {
+        let mut is_wanted = vec![false; self.names.texts.len()];
+        let groups = self.members.iter().enumerate().filter(|(group, _)| passes(*group));
+        groups.flat_map(|(_, members)| members).for_each(|&member| is_wanted[member] = true);
+        is_wanted
+    }
+
+    /// For `counter_info`.
+    pub fn describe(&self) -> Vec<Counter> {
+        let own = || self.names.texts.iter().map(|name| self.host.describe(name)).collect();
+        self.watch.as_ref().map_or_else(own, Watch::describe)
+    }
 }
 
 fn passes(profiler: &Profiler, target: Target<'_>, names: &[&str]) -> Option<usize> {
@@ -90,16 +109,24 @@ fn refusal(profiler: &Profiler, target: Target<'_>, names: &[String]) -> Option<
     (!refused.is_empty()).then(|| unknown(target.chip, &refused, suggest))
 }
 
+/// The ids of the chip's `--gpu-metrics`, by the passes that they take.
+pub fn metric_passes(profiler: &Profiler, target: Target<'_>) -> Vec<Vec<u16>> {
+    metrics::subgroups(metrics::NVIDIA, |names| passes(profiler, target, names) == Some(1))
+}
+
 /// `None` if no counter is wanted on this GPU.
 pub fn plan<'a>(
     profiler: &'a Profiler,
     target: Target<'_>,
-    groups: &[Group],
+    hardware: &Hardware,
     gpu: Option<i64>,
 ) -> Result<Option<Planned<'a>>, String> {
     let host = Host::new(profiler, target)?;
+    let fits = |names: &[&str]| passes(profiler, target, names) == Some(1);
+    let watch = || Watch::plan(target.chip, metrics::NVIDIA, &hardware.metrics, fits);
+    let watch = hardware.samples_metrics().then(watch).transpose()?;
     let (mut names, mut members) = (Vec::<String>::new(), Vec::new());
-    for group in groups {
+    for group in hardware.planned_groups().iter().chain(&watch.as_ref().map(Watch::group)) {
         let mut places = Vec::new();
         for wanted in group.counters_on(gpu) {
             if wanted.instance.is_some() {
@@ -124,7 +151,7 @@ pub fn plan<'a>(
     host.add(&names).map_err(|failure| refusal(profiler, target, &names.texts).unwrap_or(failure.into()))?;
     let (configuration, passes) = host.configuration()?;
     let plan = Plan { chip: target.chip.into(), passes, groups: vec![names.texts.clone()] };
-    Ok(Some(Planned { host, names, members, configuration, plan }))
+    Ok(Some(Planned { host, names, members, configuration, plan, watch }))
 }
 
 /// Refuses what NVIDIA cannot sample. Gives the exponent of the interval, if one is asked for.

@@ -1,6 +1,7 @@
 //! Which GPU a device of CUPTI's is. `CUDA_VISIBLE_DEVICES` hides and reorders them, so NVML is asked, by UUID.
 
 use cupti_sys::{CUpti_ActivityDevice4, CUuuid};
+use gprofcollect_format::metrics::FIRST_WITH_GPM;
 use gprofcollect_format::records::{Device, Gpu, Severity};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
@@ -9,6 +10,7 @@ use crate::session::Session;
 
 pub struct Devices {
     known: Vec<(u32, Device)>,
+    with_gpm: Vec<Device>,
     /// The host's UUIDs in NVML's order, or why they are not known, until that has been said.
     host: Result<Vec<Option<String>>, Option<String>>,
 }
@@ -33,12 +35,22 @@ impl Devices {
     /// Not from a callback of CUPTI's: loading NVML there would wait for a library's constructor, which may
     /// be waiting for CUPTI.
     pub fn new() -> Self {
-        Self { known: Vec::new(), host: host_gpus().map_err(|error| Some(error.to_string())) }
+        Self {
+            known: Vec::new(),
+            with_gpm: Vec::new(),
+            host: host_gpus().map_err(|error| Some(error.to_string())),
+        }
     }
 
     #[inline]
     pub fn get(&self, id: u32) -> Option<Device> {
         self.known.iter().find(|known| known.0 == id).map(|known| known.1)
+    }
+
+    /// Whether the host's monitor is to sample its metrics, and if so, whether that can.
+    pub fn gpm(&self, device: Device) -> Option<Result<(), &'static str>> {
+        let reachable = self.host.as_ref().map(drop).map_err(|_| "--gpu-metrics needs NVML, which failed");
+        self.with_gpm.contains(&device).then_some(reachable)
     }
 
     pub fn add(&mut self, session: &Session, record: &CUpti_ActivityDevice4, model: &[u8]) {
@@ -59,6 +71,7 @@ impl Devices {
         let uuid = instance.as_ref().unwrap_or(&card);
         let device = Device::new(uuid, index as u16);
         self.known.push((record.id, device));
+        self.with_gpm.extend((record.computeCapabilityMajor >= FIRST_WITH_GPM).then_some(device));
         let gpu = Gpu {
             device,
             parent: instance.as_ref().map(|_| Device::new(&card, index as u16)).unwrap_or_default(),

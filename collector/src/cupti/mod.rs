@@ -89,6 +89,11 @@ pub fn gather(patience: Duration) {
     recording().inspect(|backend| backend.gather(patience));
 }
 
+/// Releases the counter hardware, or takes it again.
+pub fn follow_pause() {
+    recording().and_then(|backend| backend.profiling.as_ref()).inspect(|profiling| profiling.gather());
+}
+
 /// The oldest launches that have had no record yet, and how many there are.
 pub fn unreported() -> (Vec<Unreported>, u64) {
     recording()

@@ -2,22 +2,29 @@
 
 mod blobs;
 mod copies;
+mod pause;
 mod ticker;
 
 use std::collections::BTreeSet;
 use std::env;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gprofcollect_format::clock;
 use gprofcollect_format::counters::{Counter, Plan, SHOWN_VARIABLE};
+use gprofcollect_format::metrics::{ONE_AT_A_TIME, Watch};
+use gprofcollect_format::options::Mode;
+use gprofcollect_format::pause::NOTICE;
 use gprofcollect_format::pool::Entry;
 use gprofcollect_format::records::{
-    CounterInfo, Device, Diagnostic, Loss, PcSample, Record, Severity, SourceLine,
+    CounterInfo, CounterSample, Device, Diagnostic, Loss, PcSample, Record, Severity, SourceLine,
 };
 use gprofcollect_format::values::Values;
 
 pub use self::blobs::send_blob;
 pub use self::copies::CodeCopy;
+pub use self::pause::HardwarePause;
 pub use self::ticker::Ticker;
 use crate::guard::locked;
 use crate::session::Session;
@@ -30,11 +37,12 @@ const MAX_TOLD: usize = 32;
 pub struct Sink {
     pub session: &'static Session,
     told: Mutex<BTreeSet<String>>,
+    has_told_of_pause: AtomicBool,
 }
 
 impl Sink {
     pub fn new(session: &'static Session) -> Self {
-        Self { session, told: Mutex::default() }
+        Self { session, told: Mutex::default(), has_told_of_pause: false.into() }
     }
 
     fn is_news(&self, text: &str) -> bool {
@@ -50,7 +58,23 @@ impl Sink {
 
     /// Records, once for each cause, that some of what was asked for cannot be had. Tracing goes on.
     pub fn forgo(&self, device: Device, cause: &str) {
-        let Some(mode) = self.session.options.hardware.mode() else { return };
+        self.session
+            .options
+            .hardware
+            .mode()
+            .into_iter()
+            .for_each(|mode| self.forgo_mode(mode, device, cause));
+    }
+
+    /// For a GPU without GPM that is in use, where `--gpu-metrics` gives way to any other use of the hardware.
+    pub fn check_metrics(&self, device: Device) {
+        let hardware = &self.session.options.hardware;
+        if !hardware.metrics.is_empty() && !hardware.samples_metrics() {
+            self.forgo_mode(Mode::CounterSamples, device, ONE_AT_A_TIME);
+        }
+    }
+
+    pub fn forgo_mode(&self, mode: Mode, device: Device, cause: &str) {
         let place = device.gpu().map(|gpu| format!(" on GPU {gpu}")).unwrap_or_default();
         let message = format!("{}{}{place}: {cause}", Diagnostic::NOT_COLLECTED, mode.table());
         if self.is_news(&message) {
@@ -58,6 +82,13 @@ impl Sink {
             let loss = format!("{} not_collected", mode.table());
             self.session.define(|_| Loss { time: clock::now(), lost: 0 }, loss.as_bytes());
         }
+    }
+
+    /// Whether the hardware has to be left alone. The dataset gets a notice of that.
+    pub fn is_paused(&self) -> bool {
+        let is_paused = self.session.hardware_pause.is_on();
+        (is_paused && !self.has_told_of_pause.swap(true, Relaxed)).then(|| self.warn(NOTICE));
+        is_paused
     }
 
     /// Shows a plan, unless the launcher has.
@@ -90,6 +121,15 @@ impl Sink {
     pub fn record<R: Record>(&self, record: &R, values: &Values) {
         self.session.pool.offer(R::KIND);
         self.deliver(record, values);
+    }
+
+    /// Records a period's counters, or with `watch` its metrics, unless it lies between two windows.
+    pub fn sample(&self, device: Device, [start, end]: [u64; 2], watch: Option<&Watch>, values: &Values) {
+        if values.count() > 0 && (start == 0 || self.session.steering.overlaps([start, end])) {
+            let metrics = watch.map(|watch| watch.evaluate(values, [start, end]));
+            let record = CounterSample { start, end, device, ..CounterSample::default() };
+            self.record(&record, metrics.as_ref().unwrap_or(values));
+        }
     }
 
     #[inline]

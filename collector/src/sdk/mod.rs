@@ -71,7 +71,7 @@ pub fn begin_recording() {
     backend.profiling.iter().for_each(Profiling::start);
 }
 
-/// Takes the samples that the sdk holds.
+/// Takes the samples that the sdk holds, and releases or takes the hardware if a pause has begun or ended.
 pub fn gather() {
     recording().and_then(|backend| backend.profiling.as_ref()).inspect(|profiling| profiling.gather());
 }

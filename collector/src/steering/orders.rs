@@ -8,6 +8,7 @@ use std::time::Duration;
 use gprofcollect_format::clock;
 use gprofcollect_format::control::Letter;
 use gprofcollect_format::cuda_log::Request;
+use gprofcollect_format::pause::POLL;
 use gprofcollect_format::pool::{self, Entry};
 use gprofcollect_format::records::{self, Kernel, LogRequest, Origin, Part, Record, Status, Transfer};
 
@@ -16,7 +17,6 @@ use crate::session::Session;
 use crate::waiting::wait_until;
 use crate::{cupti, host, sdk};
 
-const POLL: Duration = Duration::from_millis(100);
 const WORK_PATIENCE: Duration = Duration::from_secs(1);
 const WRITER_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -56,6 +56,10 @@ impl Session {
             let (has_ended, next) = self.keep_time();
             if has_ended {
                 self.force();
+            }
+            if self.hardware_pause.refresh() {
+                cupti::follow_pause();
+                sdk::gather();
             }
             if order != self.pool.letter(Letter::OrderServed as usize) {
                 (order % 2 == 1).then(|| self.gather());

@@ -109,6 +109,16 @@ fn text(value: &OsStr) -> Result<&str, String> {
     value.to_str().ok_or_else(|| "give it in UTF-8".into())
 }
 
+/// Which GPUs.
+pub const GPUS: Setting = Setting {
+    flag: "gpus",
+    short: &[],
+    variable: "GPROFCOLLECT_GPUS",
+    value: Some(LIST),
+    help: "Record only the work of these GPUs, numbered as by nvidia-smi or amd-smi",
+    apply: |options, value| set(&mut options.filter.gpus, gpus(text(value)?)),
+};
+
 pub(super) const SETTINGS: &[Setting] = &[
     Setting {
         flag: "kernel-include-regex",
@@ -134,14 +144,7 @@ pub(super) const SETTINGS: &[Setting] = &[
         help: "Record only these dispatches of each kernel, counted from 1, such as [1-2],[5]",
         apply: |options, value| set(&mut options.filter.iterations, iterations(text(value)?)),
     },
-    Setting {
-        flag: "gpus",
-        short: &[],
-        variable: "GPROFCOLLECT_GPUS",
-        value: Some(LIST),
-        help: "Record only the work of these GPUs, numbered as by nvidia-smi or amd-smi",
-        apply: |options, value| set(&mut options.filter.gpus, gpus(text(value)?)),
-    },
+    GPUS,
 ];
 
 #[cfg(test)]

@@ -6,8 +6,10 @@ use std::time::Duration;
 use super::values::{self, Interval, set, switch, word};
 use super::{BackendChoice, LIST, Options, Setting, counter_file};
 use crate::counters::{Group, Wanted};
+use crate::metrics::Field;
 
 const DEFAULT_SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
+const DEFAULT_METRICS_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What the hardware is used for. It serves one at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +94,7 @@ pub struct Hardware {
     from_input: Option<std::ops::Range<usize>>,
     pub counts_collectives: bool,
     pub sampled: Option<Group>,
+    pub metrics: Vec<&'static Field>,
     sample_interval: Option<Interval>,
     pub pc_sampling: Option<PcSampling>,
     pub thread_trace: Option<ThreadTrace>,
@@ -110,12 +113,26 @@ impl Hardware {
 
     /// `None` for plain tracing.
     pub fn mode(&self) -> Option<Mode> {
-        self.modes().next()
+        self.modes().next().or(self.samples_metrics().then_some(Mode::CounterSamples))
     }
 
-    /// That of `--sample-counters`.
+    /// Whether the counter hardware is free for `--gpu-metrics`, on the GPUs that need it for them.
+    pub fn samples_metrics(&self) -> bool {
+        !self.metrics.is_empty() && self.modes().next().is_none()
+    }
+
+    /// That of the counters which are sampled.
     pub fn sample_interval(&self) -> Interval {
-        self.sample_interval.unwrap_or(Interval::Time(DEFAULT_SAMPLE_INTERVAL))
+        let default = if self.samples_metrics() { DEFAULT_METRICS_INTERVAL } else { DEFAULT_SAMPLE_INTERVAL };
+        self.sample_interval.unwrap_or(Interval::Time(default))
+    }
+
+    /// That of `--gpu-metrics`.
+    pub fn metrics_interval(&self) -> Duration {
+        match self.sample_interval {
+            Some(Interval::Time(interval)) => interval,
+            _ => DEFAULT_METRICS_INTERVAL,
+        }
     }
 
     /// The groups whose counters have to be planned.
@@ -142,8 +159,11 @@ impl Hardware {
 /// Refuses what cannot go together, once all options are read.
 pub(super) fn settle(options: &mut Options) -> Result<(), String> {
     let Options { hardware, filter, trace, backend, .. } = options;
-    if hardware.sample_interval.is_some() {
+    if hardware.sample_interval.is_some() && hardware.metrics.is_empty() {
         hardware.sampled.get_or_insert_with(|| Group::of(vec![Wanted::default_set()]));
+    }
+    if hardware.sampled.is_none() && matches!(hardware.sample_interval, Some(Interval::Cycles(_))) {
+        return Err("--gpu-metrics goes by time; give a --sample-interval such as 200ms".into());
     }
     let Some(mode) = hardware.mode() else { return Ok(()) };
     if let Some(other) = hardware.modes().nth(1) {
@@ -151,7 +171,8 @@ pub(super) fn settle(options: &mut Options) -> Result<(), String> {
         return Err(format!("{first} and {second} cannot run together; make a run for each"));
     }
     if *backend == BackendChoice::Hsa {
-        return Err(format!("{} needs rocprofiler-sdk on AMD GPUs; leave out --backend hsa", mode.flag()));
+        let flag = if hardware.samples_metrics() { "--gpu-metrics" } else { mode.flag() };
+        return Err(format!("{flag} needs rocprofiler-sdk on AMD GPUs; leave out --backend hsa"));
     }
     if hardware.pc_sampling.as_ref().is_some_and(|pc| pc.method == PcMethod::Continuous) && filter.counts() {
         return Err("continuous PC samples have no dispatch for --kernel-iteration-range to go by; \
@@ -234,6 +255,16 @@ pub const SAMPLE_COUNTERS: Setting = Setting {
     },
 };
 
+/// DCGM's metrics over time.
+pub const GPU_METRICS: Setting = Setting {
+    flag: "gpu-metrics",
+    short: &[],
+    variable: "GPROFCOLLECT_GPU_METRICS",
+    value: Some(LIST),
+    help: "Metrics to sample over time, by DCGM's tags or ids, such as sm_active,1005; see `gprofcollect profile --list`",
+    apply: |options, value| set(&mut options.hardware.metrics, Field::list(&value.to_string_lossy())),
+};
+
 pub(super) const SETTINGS: &[Setting] = &[
     PMC,
     INPUT,
@@ -246,12 +277,13 @@ pub(super) const SETTINGS: &[Setting] = &[
         apply: |options, value| set(&mut options.hardware.counts_collectives, switch(&word(value))),
     },
     SAMPLE_COUNTERS,
+    GPU_METRICS,
     Setting {
         flag: "sample-interval",
         short: &[],
         variable: "GPROFCOLLECT_SAMPLE_INTERVAL",
         value: Some("T"),
-        help: "The time between those samples, or the cycles, which on AMD takes SPM [default: 10ms]",
+        help: "The time between those samples, or the cycles, which on AMD takes SPM [default: 10ms, and 200ms for --gpu-metrics]",
         apply: |options, value| {
             let interval =
                 Interval::parse(&word(value)).ok_or("give it with its unit, such as 10ms or 4096cycles")?;

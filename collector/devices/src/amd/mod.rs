@@ -101,6 +101,7 @@ impl Gpu for Card {
         };
         let (domain, location) = node.pci;
         Description {
+            has_gpm: false,
             numbers,
             uuid: node.uuid(),
             model: self.text("product_name").or_else(|| node.name()),

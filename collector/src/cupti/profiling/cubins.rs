@@ -111,13 +111,13 @@ impl Cubins {
     }
 
     pub(super) fn resolve_waiting(&self, profiling: &Profiling) {
+        let Ok(profiler) = profiling.profiler() else { return };
         let waiting = std::mem::take(&mut *locked(&self.waiting));
         for Address { cubin, function, sample } in waiting {
             let mut copy = locked(&cubin.copy);
             copy.store(&profiling.sink, sample.code_object_id);
             let (file, line) =
-                pc_calls::source(profiling.profiler, copy.bytes(), &function, sample.pc_offset)
-                    .unwrap_or_default();
+                pc_calls::source(profiler, copy.bytes(), &function, sample.pc_offset).unwrap_or_default();
             profiling.sink.source_line(&sample, &file, line);
         }
     }

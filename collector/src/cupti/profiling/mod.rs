@@ -5,6 +5,7 @@
 
 mod cubins;
 mod gate;
+mod idle;
 mod pc;
 mod pc_calls;
 mod pm;
@@ -24,6 +25,7 @@ use gprofcollect_nvidia::profiler::Profiler;
 
 use self::cubins::Cubins;
 use self::gate::{Gate, Passage};
+use self::idle::Idle;
 use self::pc::PcSampler;
 use self::pm::PmSampler;
 use self::range::RangeProfiler;
@@ -37,7 +39,8 @@ use crate::session::Session;
 const TICK: Duration = Duration::from_millis(100);
 
 pub struct Profiling {
-    profiler: &'static Profiler,
+    /// GPM needs none, so with `--gpu-metrics` a failure matters only once an older GPU is used.
+    profiler: Result<&'static Profiler, String>,
     sink: Sink,
     mode: Mode,
     follows_launches: bool,
@@ -45,7 +48,7 @@ pub struct Profiling {
     /// The devices whose counters are in `counter_info`, and those that a context's engine samples.
     described: Mutex<Vec<Device>>,
     sampled: Mutex<Vec<u32>>,
-    /// Counts the contexts that have ended, whose handles may come back.
+    /// Rises when a context may need a new engine: at a pause, and at an end, after which its handle may come back.
     era: AtomicU64,
     cubins: Cubins,
     ticker: Ticker,
@@ -63,6 +66,7 @@ enum Engine {
     Range(RangeProfiler),
     Pm(PmSampler),
     Pc(PcSampler),
+    Idle(Idle),
 }
 
 #[derive(Default)]
@@ -108,8 +112,11 @@ impl Profiling {
         } else {
             Profiler::load(&cupti.path)
         };
-        let profiler =
-            Box::leak(Box::new(profiler.inspect_err(|cause| sink.forgo(Device::default(), cause)).ok()?));
+        let profiler = profiler.map(|profiler| &*Box::leak(Box::new(profiler)));
+        if let (Err(cause), false) = (&profiler, session.options.hardware.samples_metrics()) {
+            sink.forgo(Device::default(), cause);
+            return None;
+        }
         let (contexts, described, sampled, era, cubins, ticker) = Default::default();
         let follows_launches = follows_launches(session.options);
         Some(Self {
@@ -130,7 +137,12 @@ impl Profiling {
         let tick = move |is_last| {
             let gates: Vec<_> = locked(&self.contexts).values().cloned().collect();
             for mut state in gates.iter().filter_map(|gate| gate.enter(self.sink.session)) {
-                if is_last { self.retire(backend, &mut state) } else { self.drain(backend, &mut state) }
+                if is_last {
+                    self.retire(backend, &mut state);
+                } else {
+                    self.follow_pause(backend, &mut state);
+                    self.drain(backend, &mut state);
+                }
             }
             inside(|| self.cubins.resolve_waiting(self));
         };
@@ -138,6 +150,10 @@ impl Profiling {
         self.ticker
             .start(self.sink.session, interval, tick)
             .unwrap_or_else(|cause| self.sink.forgo(Device::default(), &cause));
+    }
+
+    fn profiler(&self) -> Result<&'static Profiler, String> {
+        self.profiler.clone()
     }
 
     pub fn needs_modules(&self) -> bool {
@@ -149,28 +165,62 @@ impl Profiling {
         if !locked(&self.described).contains(&device) {
             locked(&self.described).push(device);
             let pass = usize::from(planned.plan.passes == 1);
-            planned
-                .names
-                .texts
-                .iter()
-                .for_each(|name| self.sink.define_counter(device, &planned.host.describe(name), pass));
+            planned.describe().iter().for_each(|counter| self.sink.define_counter(device, counter, pass));
         }
     }
 
     fn make_engine(&self, place: Place) -> Result<Option<Engine>, String> {
         Ok(match self.mode {
-            _ if !self.sink.session.options.filter.has_gpu(place.device.gpu()) => None,
+            _ if self.sink.is_paused() => Some(Engine::Idle(Idle::new(self, place)?)),
             Mode::Counters => RangeProfiler::enable(self, place)?.map(Engine::Range),
-            Mode::CounterSamples => {
-                let mut sampled = locked(&self.sampled);
-                let sampler =
-                    if sampled.contains(&place.ordinal) { None } else { PmSampler::enable(self, place)? };
-                sampled.extend(sampler.as_ref().map(|_| place.ordinal));
-                sampler.map(Engine::Pm)
-            }
+            Mode::CounterSamples => PmSampler::enable(self, place)?.map(Engine::Pm),
             Mode::PcSamples => Some(Engine::Pc(PcSampler::enable(self, place)?)),
             Mode::ThreadTraces => None,
         })
+    }
+
+    fn needs_engine(&self, backend: &Backend, device: Device) -> bool {
+        let options = self.sink.session.options;
+        if !options.filter.has_gpu(device.gpu()) {
+            return false;
+        }
+        let gpm =
+            locked(&backend.intake).devices.gpm(device).filter(|_| !options.hardware.metrics.is_empty());
+        match gpm {
+            None => self.sink.check_metrics(device),
+            Some(Err(cause)) => self.sink.forgo_mode(Mode::CounterSamples, device, cause),
+            Some(Ok(())) => {}
+        }
+        gpm.is_none() || !options.hardware.samples_metrics()
+    }
+
+    fn equip(&self, state: &mut State, place: Place) {
+        // One context samples for its whole device.
+        let sampled = (self.mode == Mode::CounterSamples).then(|| locked(&self.sampled));
+        if sampled.as_ref().is_none_or(|sampled| !sampled.contains(&place.ordinal)) {
+            let engine =
+                inside(|| self.make_engine(place)).inspect_err(|cause| self.sink.forgo(place.device, cause));
+            state.engine = engine.ok().flatten().map(|engine| (place, engine));
+            sampled
+                .filter(|_| state.engine.is_some())
+                .into_iter()
+                .for_each(|mut all| all.push(place.ordinal));
+        }
+    }
+
+    /// Changes the engine, if a pause has begun or ended.
+    fn follow_pause(&self, backend: &Backend, state: &mut State) {
+        let is_stale =
+            |(_, engine): &&(Place, Engine)| matches!(engine, Engine::Idle(_)) != self.sink.is_paused();
+        let Some(&(place, _)) = state.engine.as_ref().filter(is_stale) else { return };
+        self.retire(backend, state);
+        if self.mode == Mode::CounterSamples {
+            self.equip(state, place);
+        } else {
+            // These begin in a callback of their context, and so at its next work.
+            state.is_tried = false;
+            self.era.fetch_add(1, Relaxed);
+        }
     }
 
     /// As the driver is about to submit work. `runs_kernels` is false for a copy.
@@ -193,10 +243,9 @@ impl Profiling {
         let Some(mut state) = gate.enter(self.sink.session) else { return };
         if !is_capturing && !std::mem::replace(&mut state.is_tried, true) {
             let (ordinal, device) = backend.device_of(context).unwrap_or_default();
-            let place = Place { context, ordinal, device };
-            let engine =
-                inside(|| self.make_engine(place)).inspect_err(|cause| self.sink.forgo(device, cause));
-            state.engine = engine.ok().flatten().map(|engine| (place, engine));
+            if self.needs_engine(backend, device) {
+                self.equip(&mut state, Place { context, ordinal, device });
+            }
         }
         if holds {
             PASSAGE.try_with(|passage| passage.replace(Some(state))).ok();
@@ -228,12 +277,16 @@ impl Profiling {
         let measure = |state: &mut State| {
             let is_wanted = match &mut state.engine {
                 Some((_, Engine::Range(profiler))) => profiler.choose(admitted),
+                Some((place, Engine::Idle(idle))) => {
+                    idle.skip(&self.sink, *place, admitted, dispatch_id);
+                    false
+                }
                 other => other.is_some(),
             };
             let begin = |_, engine: &mut Engine| match engine {
                 Engine::Range(profiler) => profiler.begin(),
                 Engine::Pc(sampler) => sampler.begin(),
-                Engine::Pm(_) => Ok(()),
+                Engine::Pm(_) | Engine::Idle(_) => Ok(()),
             };
             let is_on =
                 is_wanted && admitted.may_run_alone(self.sink.session) && self.drive(backend, state, begin);
@@ -250,7 +303,7 @@ impl Profiling {
         self.drive(backend, &mut state, |place, engine| match engine {
             Engine::Range(profiler) => profiler.end(&self.sink, place, has_launched.then_some(dispatch_id)),
             Engine::Pc(sampler) => sampler.end(self, backend, dispatch_id),
-            Engine::Pm(_) => Ok(()),
+            Engine::Pm(_) | Engine::Idle(_) => Ok(()),
         });
     }
 
@@ -269,6 +322,10 @@ impl Profiling {
             Engine::Range(_) => Ok(()),
             Engine::Pm(sampler) => sampler.drain(&self.sink, backend, place),
             Engine::Pc(sampler) => sampler.drain(self, backend),
+            Engine::Idle(idle) => {
+                idle.drain(self, place, false);
+                Ok(())
+            }
         });
     }
 
@@ -280,6 +337,10 @@ impl Profiling {
             Engine::Range(profiler) => profiler.disable(),
             Engine::Pm(sampler) => sampler.disable(&self.sink, backend, place),
             Engine::Pc(sampler) => sampler.disable(self, backend),
+            Engine::Idle(mut idle) => {
+                idle.drain(self, place, true);
+                Ok(())
+            }
         });
         locked(&self.sampled).retain(|&ordinal| ordinal != place.ordinal);
         disabled.unwrap_or_else(|cause| self.sink.forgo(place.device, &cause));
@@ -301,7 +362,7 @@ impl Profiling {
     }
 
     pub fn module_loaded(&self, cubin: &[u8]) {
-        inside(|| self.cubins.loaded(self.profiler, cubin));
+        inside(|| self.profiler.iter().for_each(|profiler| self.cubins.loaded(profiler, cubin)));
     }
 
     pub fn module_unloading(&self, backend: &Backend, context: Context, cubin: &[u8]) {
@@ -311,7 +372,7 @@ impl Profiling {
         if let Some(mut state) = gate.and_then(|gate| gate.enter(self.sink.session)) {
             self.drain(backend, &mut state);
         }
-        inside(|| self.cubins.unloading(self.profiler, self.sink.session, cubin));
+        inside(|| self.cubins.unloading(self.profiler().ok()?, self.sink.session, cubin));
     }
 
     pub fn gather(&self) {

@@ -27,7 +27,7 @@ pub struct PcSampler {
 impl PcSampler {
     pub(super) fn enable(profiling: &Profiling, place: Place) -> Result<Self, String> {
         let (profiler, asked) =
-            (profiling.profiler, profiling.sink.session.options.hardware.pc_sampling.clone());
+            (profiling.profiler()?, profiling.sink.session.options.hardware.pc_sampling.clone());
         let period = pc_period(profiler.version, &asked.unwrap_or_default())?;
         profiler.chip(place.ordinal, CUPTI_PROFILER_PC_SAMPLING)?;
         let sampling = Sampling::enable(profiler, place.context, period, profiling.follows_launches)?;
@@ -64,7 +64,7 @@ impl PcSampler {
                     overflowed(profiling);
                     self.release(profiling, backend)?;
                     let sampling = Sampling::enable(
-                        profiling.profiler,
+                        profiling.profiler()?,
                         self.place.context,
                         self.period,
                         profiling.follows_launches,

@@ -35,11 +35,11 @@ unsafe impl Send for PmSampler {}
 impl PmSampler {
     /// `None` if no counter is wanted on that GPU.
     pub(super) fn enable(profiling: &Profiling, place: Place) -> Result<Option<Self>, String> {
-        let (profiler, hardware) = (profiling.profiler, &profiling.sink.session.options.hardware);
+        let (profiler, hardware) = (profiling.profiler()?, &profiling.sink.session.options.hardware);
         let chip = profiler.chip(place.ordinal, CUPTI_PROFILER_PM_SAMPLING)?;
         let availability = profiler.sampled_availability(place.ordinal)?;
         let target = Target { chip: &chip, is_sampled: true, availability: Some(&availability) };
-        let Some(planned) = plan(profiler, target, hardware.planned_groups(), place.device.gpu())? else {
+        let Some(planned) = plan(profiler, target, hardware, place.device.gpu())? else {
             return Ok(None);
         };
         planned.plan.require_one_pass()?;
@@ -210,19 +210,14 @@ impl PmSampler {
                 .for_each(|period| *period = intake.wall.steady(*period, 0).unwrap_or_default());
             drop(intake);
             for (index, &[start, end]) in periods.iter().enumerate() {
-                let Planned { host, names, .. } = &self.planned;
+                let Planned { host, names, watch, .. } = &self.planned;
                 // The first covers the time in which the counters were still being set up.
                 let is_reliable = std::mem::replace(&mut self.has_had_a_sample, true);
                 values.clear();
                 for (name, value) in names.texts.iter().zip(host.evaluate(&self.image, index, names)?) {
                     values.push(name, "", if is_reliable { value } else { f64::NAN });
                 }
-                if start == 0 || sink.session.steering.overlaps([start, end]) {
-                    sink.record(
-                        &CounterSample { start, end, device: place.device, ..CounterSample::default() },
-                        &values,
-                    );
-                }
+                sink.sample(place.device, [start, end], watch.as_ref(), &values);
             }
             if !periods.is_empty() {
                 self.clear_image()?;

@@ -28,15 +28,15 @@ unsafe impl Send for RangeProfiler {}
 impl RangeProfiler {
     /// From a callback in that context. `None` if no counter is wanted on its GPU.
     pub(super) fn enable(profiling: &Profiling, place: Place) -> Result<Option<Self>, String> {
-        let (profiler, groups) = (profiling.profiler, &profiling.sink.session.options.hardware.groups);
-        if groups.iter().all(|group| group.counters_on(place.device.gpu()).next().is_none()) {
+        let (profiler, hardware) = (profiling.profiler()?, &profiling.sink.session.options.hardware);
+        if hardware.groups.iter().all(|group| group.counters_on(place.device.gpu()).next().is_none()) {
             return Ok(None);
         }
         let chip = profiler.chip(place.ordinal, CUPTI_PROFILER_RANGE_PROFILING)?;
         // SAFETY: the context is alive during its callback.
         let availability = unsafe { profiler.availability(place.context.handle()) }?;
         let target = Target { chip: &chip, is_sampled: false, availability: Some(&availability) };
-        let Some(planned) = plan(profiler, target, groups, place.device.gpu())? else { return Ok(None) };
+        let Some(planned) = plan(profiler, target, hardware, place.device.gpu())? else { return Ok(None) };
         // SAFETY: these are the functions' structs, and the array has so many names.
         unsafe {
             let object = profile!(
@@ -69,10 +69,7 @@ impl RangeProfiler {
 
     /// Returns whether any counter is wanted of this dispatch.
     pub fn choose(&mut self, admitted: Admitted<'_>) -> bool {
-        self.is_wanted = vec![false; self.planned.names.texts.len()];
-        let groups =
-            self.planned.members.iter().enumerate().filter(|(group, _)| admitted.is_in_group(*group));
-        groups.flat_map(|(_, members)| members).for_each(|&member| self.is_wanted[member] = true);
+        self.is_wanted = self.planned.wanted(|group| admitted.is_in_group(group));
         self.is_wanted.contains(&true)
     }
 

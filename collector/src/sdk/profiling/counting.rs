@@ -9,6 +9,7 @@ use gprofcollect_amd::catalog::{Catalog, Config};
 use gprofcollect_amd::plan::{self, Pass};
 use gprofcollect_format::clock;
 use gprofcollect_format::counters::Counter;
+use gprofcollect_format::metrics::Watch;
 use gprofcollect_format::options::Mode;
 use gprofcollect_format::records::{CounterSample, Counters};
 use gprofcollect_format::values::Values;
@@ -26,6 +27,7 @@ pub struct Reader {
     passes: Vec<(Pass, Config)>,
     /// Whether the difference of two readings is the value for the time between.
     pub adds_up: bool,
+    pub watch: Option<Watch>,
     /// By pass and the sdk's id of a value: its counter's place in the pass, and its dimensions, if it is wanted.
     labels: Mutex<Labels>,
     has_values: AtomicBool,
@@ -46,14 +48,15 @@ impl Reader {
     pub(super) fn plan(profiling: &Profiling, gpu: &Gpu) -> Result<Self, String> {
         let (sink, agent) = (&profiling.sink, &gpu.service.agent);
         let catalog = Catalog::list(profiling.sdk, agent, profiling.spm)?;
-        let passes = plan::divide(&catalog, agent, sink.session.options.hardware.planned_groups())?;
+        let (passes, watch) = plan::plan(&catalog, agent, &sink.session.options.hardware)?;
         let plan = plan::describe(agent, &passes);
         if profiling.mode == Mode::CounterSamples {
             plan.require_one_pass()?;
         }
         let pass_of = |id| passes.iter().position(|pass| pass.ids().contains(&id));
         let counters = catalog.in_full(|id| pass_of(id).is_some());
-        for (id, counter) in &counters {
+        watch.iter().flat_map(Watch::describe).for_each(|metric| sink.define_counter(gpu.device, &metric, 1));
+        for (id, counter) in counters.iter().filter(|_| watch.is_none()) {
             sink.define_counter(gpu.device, counter, pass_of(*id).map_or(0, |pass| pass + 1));
         }
         if !passes.is_empty() {
@@ -66,6 +69,7 @@ impl Reader {
             passes: passes.collect::<Result<_, _>>()?,
             adds_up: counters.iter().all(|counter| adds_up(&counter.1, &catalog)),
             catalog,
+            watch,
             labels: Mutex::default(),
             has_values: false.into(),
             has_nonzero: false.into(),
@@ -122,6 +126,13 @@ impl Reader {
         values
     }
 
+    /// Those of a pass that was not read.
+    pub fn blank(&self, index: usize) -> Values {
+        Values::blank(
+            self.passes.get(index).into_iter().flat_map(|pass| &pass.0.members).map(|member| &*member.name),
+        )
+    }
+
     pub fn has_only_zeros(&self) -> bool {
         self.has_values.load(Relaxed) && !self.has_nonzero.load(Relaxed)
     }
@@ -132,6 +143,19 @@ impl Profiling {
         let gpu = self.gpus.get(tag.gpu())?;
         let values = gpu.reader()?.values(tag.pass(), readings);
         self.sink.deliver(&Counters { dispatch_id: tag.dispatch_id(), device: gpu.device }, &values);
+        Some(())
+    }
+
+    /// For a dispatch that would have been read, but for a pause.
+    pub(super) fn skipped(&self, tag: Tag) -> Option<()> {
+        let (gpu, dispatch_id) = (self.gpus.get(tag.gpu())?, tag.dispatch_id());
+        let (device, values) = (gpu.device, gpu.reader()?.blank(tag.pass()));
+        match self.mode {
+            Mode::Counters => self.sink.record(&Counters { dispatch_id, device }, &values),
+            _ => {
+                self.sink.record(&CounterSample { dispatch_id, device, ..CounterSample::default() }, &values)
+            }
+        }
         Some(())
     }
 

@@ -46,6 +46,8 @@ pub struct Profiling {
     /// In the order of `services.gpus`.
     gpus: Vec<Gpu>,
     is_started: AtomicBool,
+    /// Whether PCs are not sampled for now, because of a pause.
+    is_halted: AtomicBool,
     pub code: Code,
     dispatches: Dispatches,
     ticker: Ticker,
@@ -65,6 +67,9 @@ pub struct Choice {
     pub is_serialized: bool,
     /// The index of its GPU, and of the pass that reads it.
     request: Option<(usize, usize)>,
+    /// Whether a pause keeps that from being done. To stop a context with dispatches in flight is not safe, and
+    /// one that is given no counters programs none.
+    is_skipped: bool,
 }
 
 /// The word that the sdk keeps for us from a dispatch to its results.
@@ -123,6 +128,7 @@ impl Profiling {
             spm: spm_cycles(&sink.session.options.hardware),
             gpus: services.gpus.iter().map(gpu).collect(),
             is_started: false.into(),
+            is_halted: false.into(),
             code: Code::default(),
             dispatches: Dispatches::new(services.mode == Mode::PcSamples),
             ticker: Ticker::default(),
@@ -150,23 +156,42 @@ impl Profiling {
         checks.next().unwrap_or(Ok(())).or_else(|refusal| checks.find(Result::is_ok).unwrap_or(Err(refusal)))
     }
 
+    fn switch(&self, is_on: bool) -> Result<(), String> {
+        let context = self.services.context.clone()?;
+        let busy = |cause| format!("another tool of rocprofiler-sdk may have the hardware: {cause}");
+        match is_on {
+            _ if self.gpus.iter().all(|gpu| gpu.service.outcome.is_err()) => Ok(()),
+            true => self.sdk.start(context).map_err(busy),
+            false => self.sdk.stop(context),
+        }
+    }
+
+    /// For PC sampling.
+    fn follow_pause(&self) {
+        let is_paused = self.sink.is_paused();
+        if self.is_halted.swap(is_paused, Relaxed) != is_paused {
+            self.switch(!is_paused).unwrap_or_else(|cause| self.sink.forgo(Device::default(), &cause));
+        }
+    }
+
     /// At the first window.
     pub fn start(&'static self) {
         let session = self.sink.session;
         let start = || {
-            let context = self.services.context.clone()?;
+            self.services.context.clone()?;
             self.check_names()?;
-            if !self.is_polled() && self.gpus.iter().any(|gpu| gpu.service.outcome.is_ok()) {
-                let busy = |cause| format!("another tool of rocprofiler-sdk may have the hardware: {cause}");
-                self.sdk.start(context).map_err(busy)?;
+            self.is_halted.store(self.mode == Mode::PcSamples && self.sink.is_paused(), Relaxed);
+            if !self.is_polled() && !self.is_halted.load(Relaxed) {
+                self.switch(true)?;
             }
             match session.options.hardware.sample_interval() {
                 Interval::Time(interval) if self.is_polled() => {
                     self.ticker.start(session, interval, |is_last| self.poll(is_last))
                 }
-                _ if self.mode == Mode::PcSamples => {
-                    self.ticker.start(session, FLUSH_INTERVAL, |_| self.flush_samples())
-                }
+                _ if self.mode == Mode::PcSamples => self.ticker.start(session, FLUSH_INTERVAL, |_| {
+                    self.follow_pause();
+                    self.flush_samples();
+                }),
                 _ => Ok(()),
             }
         };
@@ -180,6 +205,7 @@ impl Profiling {
     pub fn prepare(&self, agent: u64) -> Option<(usize, Option<&Reader>)> {
         let (index, gpu) = self.gpus.iter().enumerate().find(|(_, gpu)| gpu.service.agent.id == agent)?;
         let prepare = || {
+            self.sink.check_metrics(gpu.device);
             gpu.service.outcome.clone()?;
             if !matches!(self.mode, Mode::Counters | Mode::CounterSamples) {
                 return Ok(None);
@@ -213,16 +239,23 @@ impl Profiling {
                 _ => Some((gpu, 0)),
             }
         });
-        Choice { is_serialized: self.counts_dispatches() || request.is_some(), request }
+        let is_skipped = request.is_some() && self.sink.is_paused();
+        Choice {
+            is_serialized: self.counts_dispatches() || (request.is_some() && !is_skipped),
+            request,
+            is_skipped,
+        }
     }
 
     /// `dispatch_id` is 0 for one that has not passed the filters.
     pub fn enqueued(&self, choice: Choice, sdk_dispatch_id: u64, dispatch_id: u64, kernel_id: u32) {
         self.dispatches.note(sdk_dispatch_id, dispatch_id, kernel_id);
-        if self.mode == Mode::ThreadTraces && choice.request.is_some() {
+        let mut request = choice.request.map(|(gpu, pass)| Tag::new(pass, gpu, dispatch_id));
+        request.take_if(|_| choice.is_skipped).and_then(|tag| self.skipped(tag));
+        if self.mode == Mode::ThreadTraces && request.is_some() {
             self.code.want_that_of(kernel_id);
         }
-        if REQUEST.replace(choice.request.map(|(gpu, pass)| Tag::new(pass, gpu, dispatch_id))).is_some() {
+        if REQUEST.replace(request).is_some() {
             self.sink
                 .forgo(Device::default(), "rocprofiler-sdk did not ask what to collect for some dispatches");
         }

@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::HashMap;
 use gprofcollect_amd::catalog::Config;
 use gprofcollect_format::clock;
-use gprofcollect_format::records::CounterSample;
 
 use super::{Gpu, Profiling};
 use crate::guard::locked;
@@ -21,11 +20,17 @@ pub struct Poller {
     pub readings: Mutex<Vec<(u64, f64)>>,
     /// While it counts: when the period began, and the readings then.
     period: Mutex<Option<(u64, HashMap<u64, f64>)>>,
+    /// While profiling is paused: when the period began.
+    idle_since: Mutex<Option<u64>>,
 }
 
 impl Poller {
     pub(super) fn begin(&self, profiling: &Profiling, gpu: &Gpu, config: Config) -> Result<(), String> {
         self.config.store(config.handle, Relaxed);
+        if profiling.sink.is_paused() {
+            *locked(&self.idle_since) = Some(clock::now());
+            return Ok(());
+        }
         let busy = |cause| format!("another profiler may have the counters: {cause}");
         profiling.sdk.start(gpu.service.context).map_err(busy)?;
         *locked(&self.period) = Some((clock::now(), HashMap::default()));
@@ -33,11 +38,17 @@ impl Poller {
     }
 
     fn poll(&self, profiling: &Profiling, gpu: &Gpu, is_last: bool) -> Result<(), String> {
-        let Some((reader, (start, mut before))) =
-            gpu.reader().and_then(|reader| Some((reader, locked(&self.period).take()?)))
-        else {
-            return Ok(());
+        let (sink, Some(reader)) = (&profiling.sink, gpu.reader()) else { return Ok(()) };
+        let again = || match is_last {
+            true => Ok(()),
+            false => self.begin(profiling, gpu, Config { handle: self.config.load(Relaxed) }),
         };
+        let idle_since = locked(&self.idle_since).take();
+        if let Some(start) = idle_since {
+            sink.sample(gpu.device, [start, clock::now()], reader.watch.as_ref(), &reader.blank(0));
+            return again();
+        }
+        let Some((start, mut before)) = locked(&self.period).take() else { return Ok(()) };
         let sampled = gpu.service.sample(profiling.sdk);
         let end = clock::now();
         let flushed = sampled.and_then(|()| gpu.service.flush(profiling.sdk));
@@ -47,23 +58,13 @@ impl Poller {
             Some(earlier) if value < earlier => (id, f64::NAN),
             earlier => (id, value - earlier.unwrap_or(0.0)),
         });
-        let values = reader.values(0, differences);
-        if values.count() > 0 && profiling.sink.session.steering.overlaps([start, end]) {
-            profiling.sink.record(
-                &CounterSample { start, end, device: gpu.device, ..CounterSample::default() },
-                &values,
-            );
-        }
-        if reader.adds_up && !is_last && flushed.is_ok() {
+        sink.sample(gpu.device, [start, end], reader.watch.as_ref(), &reader.values(0, differences));
+        if reader.adds_up && !is_last && !sink.is_paused() && flushed.is_ok() {
             *locked(&self.period) = Some((end, before));
             return Ok(());
         }
         flushed.and(profiling.sdk.stop(gpu.service.context))?;
-        if is_last {
-            Ok(())
-        } else {
-            self.begin(profiling, gpu, Config { handle: self.config.load(Relaxed) })
-        }
+        again()
     }
 }
 

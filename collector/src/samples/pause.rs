@@ -1,0 +1,31 @@
+//! Follows `gprofcollect profile --pause`. The backends ask here before they take the counter hardware.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use gprofcollect_format::options::Options;
+use gprofcollect_format::pause::Pause;
+
+/// Plain tracing has no pause to look for.
+pub struct HardwarePause {
+    pause: Option<Pause>,
+    is_on: AtomicBool,
+}
+
+impl HardwarePause {
+    pub fn new(options: &Options) -> Self {
+        let pause = options.hardware.mode().map(|_| Pause::locate());
+        Self { is_on: pause.as_ref().is_some_and(Pause::is_on).into(), pause }
+    }
+
+    /// As it was last seen.
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.is_on.load(SeqCst)
+    }
+
+    /// Looks again, and returns whether it has changed.
+    pub fn refresh(&self) -> bool {
+        self.pause.as_ref().map(Pause::is_on).is_some_and(|is_on| self.is_on.swap(is_on, SeqCst) != is_on)
+    }
+}
