@@ -67,7 +67,7 @@ def test_everything_passes_on_the_standin_whatever_the_users_settings(tmp_path):
         check.stdout
     )
     assert len(check.having("pass")) >= 21
-    assert set(HARDWARE_CHECKS) <= set(check.having("pass"))
+    assert {*HARDWARE_CHECKS, "gpu-metrics"} <= set(check.having("pass"))
     assert (check.output / "results.txt").read_text() == check.stdout
     assert "Stand-in H100" in check.stdout
     assert json.loads((check.output / "doctor.json").read_text())["backends"]["nvidia"] == "cupti"
@@ -112,10 +112,11 @@ def test_everything_passes_on_the_standin_whatever_the_users_settings(tmp_path):
         ),
         ({"CUDA_STANDIN": "drop=2,fail_start=999"}, {"capture-range": "dropped", "sampled-counters": "999"}),
         ({"STANDIN_NCU_INSTRUCTIONS": "101"}, {"ncu": "and under ncu [3232.0,"}),
+        ({"NVML_STANDIN_GPM_IDLE": "1"}, {"gpu-metrics": "reach [0.0, 0.0]"}),
     ],
     ids=[
         *("untimed", "dropped", "inverted", "held", "short events", "long events", "power", "link"),
-        *("wrong values", "failing calls", "ncu differs"),
+        *("wrong values", "failing calls", "ncu differs", "idle metrics"),
     ],
 )
 def test_a_fault_fails_the_checks_that_it_touches(tmp_path, env, failures):

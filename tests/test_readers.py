@@ -61,7 +61,8 @@ def test_pandas_keeps_times_exact_and_names_small(full):
 
 def test_pandas_turns_no_integer_into_a_float(full):
     for table in TABLES:
-        assert list(pd.read_parquet(full.path / table).select_dtypes("float")) == [], table
+        floats = ["value"] if table in ("counters", "counter_samples") else []
+        assert list(pd.read_parquet(full.path / table).select_dtypes("float")) == floats, table
 
 
 def test_the_files_of_a_table_share_one_schema_of_signed_integers(full):

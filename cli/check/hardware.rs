@@ -108,6 +108,23 @@ pub fn sampled_counters(bench: &Bench) -> Verdict {
     Ok(format!("values above 0 while a kernel ran: {active} of {}", samples.count("")))
 }
 
+/// Through GPM or through counters, as the GPU has it.
+pub fn gpu_metrics(bench: &Bench) -> Verdict {
+    let options = ["--gpu-metrics", "gr_engine_active,sm_active", "--sample-interval", "110ms"];
+    let samples = run(bench, "gpu-metrics", &options, "busy")?.is_whole()?.table("counter_samples")?;
+    let peaks = ["gr_engine_active", "sm_active"].map(|metric| {
+        samples
+            .matching(&format!("counter={metric}"))
+            .filter_map(|row| row.float("value"))
+            .fold(0.0, f64::max)
+    });
+    require!(
+        peaks.iter().all(|peak| *peak > 0.0 && *peak <= 1.05),
+        "with a busy kernel, gr_engine_active and sm_active reach {peaks:?}, and should be between 0 and 1"
+    );
+    Ok(format!("gr_engine_active and sm_active reach {peaks:.2?}"))
+}
+
 pub fn pc_samples(bench: &Bench) -> Verdict {
     let run = run(bench, "pc-samples", &["--pc-sampling"], "busy")?;
     let spin = run.table("kernel_symbols")?.numbers("kernel_id", "short_name=spin");

@@ -85,6 +85,7 @@ const CHECKS: &[Check] = &[
     ("counters", BOTH, hardware::counters),
     ("ncu", NVIDIA, hardware::agree_with_ncu),
     ("sampled-counters", BOTH, hardware::sampled_counters),
+    ("gpu-metrics", BOTH, hardware::gpu_metrics),
     ("pc-samples", BOTH, hardware::pc_samples),
     ("thread-trace", &[Vendor::Amd], hardware::thread_trace),
     ("raw-buffers", NVIDIA, cupti::raw_buffers),

@@ -192,6 +192,8 @@ impl Join {
     }
 
     fn copy(&mut self, record: &Transfer, text: &[u8]) -> Option<()> {
+        // Ids count from 1, so this one was overwritten, and must not pass for one that makes no row.
+        (record.copy_id != 0).then_some(())?;
         // Otherwise the runtime refused it.
         if record.outcome.status != Status::default() {
             let work = self.work(&record.outcome, &record.origin, text)?;
@@ -202,10 +204,10 @@ impl Join {
     }
 
     fn range(&mut self, record: &Range, text: &[u8]) -> Option<()> {
+        // It lay in a pause, unless its id has been overwritten too.
         if record.kind == RangeKind::default() {
-            return Some(());
+            return (record.range_id != 0).then_some(());
         }
-
         let (domain, name) = text.split_at_checked(record.domain_bytes as usize)?;
         let (domain, name) = (decode(domain), decode(name));
         let row = rows::range(&self.report.process, record, &domain, &name);

@@ -54,7 +54,7 @@ fn record_everything(pool: &Pool, kernels: u64) {
     let symbol = Symbol { kernel_id: 1, code_object_id: 1, ..Symbol::default() };
     put(pool, symbol, b"_ZN2at6native4fillILi4ENS0_7FunctorIfEESt5arrayIPcLm3EEEEviT0_T1_");
     put(pool, Unload { code_object_id: 1, time: 200 }, b"");
-    put(pool, Transfer { outcome, origin, bytes: 64, ..Transfer::default() }, &detailed);
+    put(pool, Transfer { outcome, origin, copy_id: 1, bytes: 64, ..Transfer::default() }, &detailed);
     put(pool, Range { range_id: 3, origin, end: 150, domain_bytes: 3, ..Range::default() }, b"netstep");
     for index in 0..kernels {
         let dispatch_id = pool.offer(Kernel::KIND);
