@@ -13,7 +13,7 @@ use gprofcollect_format::options::{
 };
 
 use crate::doctor::{self, probe};
-use crate::{check, counters, devices, export, monitor, profile, steer};
+use crate::{check, counters, devices, export, import, monitor, profile, report, steer};
 
 /// rocprofv3's flags, and what each adds to `--trace`.
 const TRACE_FLAGS: [(&str, &str); 9] = [
@@ -35,6 +35,7 @@ Examples:
   LD_PRELOAD=$(gprofcollect lib) GPROFCOLLECT_OUTPUT=trace ./app
 
 Then:
+  gprofcollect report trace
   duckdb -c \"SELECT name, sum(duration_ns) FROM 'trace/kernels/*.parquet' GROUP BY ALL\"
   python -c \"import pandas; print(pandas.read_parquet('trace/kernels'))\"";
 
@@ -71,6 +72,9 @@ pub enum Action {
     Steer(steer::Request),
     Counters(counters::Request),
     Export(export::Request),
+    Import(import::Request),
+    Report(ArgMatches),
+    Diff(ArgMatches),
     Recover { directory: PathBuf, only_check: bool },
     Devices(devices::Request),
     Profile(profile::Request),
@@ -248,7 +252,9 @@ fn command(has_separator: bool) -> Command {
     Command::new("gprofcollect")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Traces the kernels, copies and markers of a HIP or CUDA program into Parquet")
-        .subcommands([run, lib, recover_command(), counters_command(), export_command()])
+        .subcommands([run, lib])
+        .subcommands(report::commands())
+        .subcommands([import::command(), recover_command(), counters_command(), export_command()])
         .subcommands([devices::command(), profile::command(), Command::new(monitor::SUBCOMMAND).hide(true)])
         .subcommands(steer::commands())
         .subcommands(doctor_commands())
@@ -315,6 +321,9 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Action, cl
                 run: matches.get_one("run").cloned(),
                 config: matches.get_one(CUDA_PROFILE_CONFIG.flag).cloned(),
             }),
+            Some(("import", matches)) => Action::Import(matches.into()),
+            Some(("report", matches)) => Action::Report(matches.clone()),
+            Some(("diff", matches)) => Action::Diff(matches.clone()),
             Some(("run", matches)) => Action::Run(request(matches)),
             Some(("recover", matches)) => Action::Recover {
                 directory: matches.get_one("directory").cloned().unwrap_or_default(),

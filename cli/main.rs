@@ -7,12 +7,14 @@ mod counters;
 mod devices;
 mod doctor;
 mod export;
+mod import;
 mod launch;
 mod library;
 mod monitor;
 mod profile;
 mod program;
 mod recover;
+mod report;
 mod signals;
 mod steer;
 mod writers;
@@ -79,6 +81,9 @@ fn main() -> ExitCode {
         Action::Recover { directory, only_check } => recover::run(&directory, only_check),
         Action::Counters(request) => counters::run(&request),
         Action::Export(request) => export::run(&request),
+        Action::Import(request) => import::run(&request),
+        Action::Report(matches) => report::report(&matches),
+        Action::Diff(matches) => report::diff(&matches),
         Action::Devices(request) => devices::run(&request),
         Action::Profile(request) => profile::run(&request),
         Action::Monitor => monitor::serve(),

@@ -12,6 +12,7 @@ TABLES = [
     "api_calls",
     "clocks",
     "code_objects",
+    "collectives",
     "copies",
     "counter_info",
     "counter_samples",

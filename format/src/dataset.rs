@@ -2,7 +2,7 @@
 //!
 //! Every file's name holds its process's id, so any number of writers share a dataset with no coordination.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -204,6 +204,18 @@ impl Dataset {
             path.file_name()?.to_str()?.strip_suffix(".parquet")?.rsplit_once('-')?.1.parse().ok()
         };
         Ok(self.owned(table, process_id)?.filter_map(|path| Some((first(&path)?, path))).collect())
+    }
+
+    /// A table's files by `process_id`, oldest first. A dataset from before the table has none.
+    pub fn files(&self, table: &Table) -> io::Result<BTreeMap<i64, Vec<PathBuf>>> {
+        let (folder, mut owned) = (self.root.join(table.name), BTreeMap::<_, Vec<_>>::new());
+        for path in if folder.exists() { files::list(&folder, "f", ".parquet")? } else { Vec::new() } {
+            let owner = path
+                .file_name()
+                .and_then(|name| i64::from_str_radix(name.to_str()?.split('-').nth(1)?, 16).ok());
+            owner.into_iter().for_each(|owner| owned.entry(owner).or_default().push(path.clone()));
+        }
+        Ok(owned)
     }
 
     /// A process's drafts and other hidden files.

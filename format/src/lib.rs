@@ -2,6 +2,7 @@
 //! which joins them into the rows of [`tables`] and stores those in a [`dataset`] of Parquet files.
 //! There is no vendor code here.
 
+pub mod bulk;
 pub mod clock;
 mod columns;
 pub mod control;

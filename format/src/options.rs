@@ -19,8 +19,8 @@ pub use self::hardware::{
     GPU_METRICS, Hardware, Mode, PMC, PcMethod, PcSampling, SAMPLE_COUNTERS, ThreadTrace,
 };
 pub use self::steering::{CAPTURE_RANGE, CUDA_PROFILE_CONFIG, Steering, Trigger};
-pub use self::values::Interval;
 pub(crate) use self::values::items;
+pub use self::values::{Interval, duration};
 use self::values::{set, word};
 use crate::names::shorten;
 use crate::pool::{MAX_BYTES, MIN_BYTES, OnFull};

@@ -170,7 +170,7 @@ tables! {
 
     /// One row per call of a vendor's API, with `--trace +launches`, `+api` or `+driver`.
     api_calls {
-        /// `cuda`, `cuda_driver`, `hip` or `hsa`; or `aql`, for a barrier or vendor packet on the HSA backend.
+        /// `cuda`, `cuda_driver`, `hip`, `hsa` or, in an import, `rccl`; or `aql`, for a barrier or vendor packet on the HSA backend.
         domain: Category,
         /// The function, without a suffix for its version or for per-thread streams. Of a packet:
         /// `barrier_and`, `barrier_or`, `barrier_value`, `vendor` or `other`.
@@ -207,7 +207,7 @@ tables! {
         kind: Category,
         /// The program's text. Past 64 KiB it is cut and ends in `…`; bytes that are not UTF-8 become U+FFFD.
         name: Category,
-        /// The NVTX domain. Null for the default one, and for roctx.
+        /// The NVTX domain, or `operator` for one of PyTorch's in an import. Null for the default one, and for roctx.
         domain: Category,
         /// When it began.
         start_ns: Delta,
@@ -217,6 +217,28 @@ tables! {
         status: Category,
         /// The thread that began it.
         thread_id: Int,
+    }
+
+    /// One row per collective of an imported trace. What its source does not describe is null.
+    collectives {
+        /// As in `kernels`.
+        gpu: Int,
+        /// In lower case and without underscores, such as `allreduce` or `sendrecv`.
+        operation: Category,
+        /// The larger of this rank's input and output.
+        bytes: Int,
+        /// The name of the process group.
+        communicator: Category,
+        /// How many ranks that has.
+        communicator_size: Int,
+        /// The row of `kernels` that did the work. Null if only the call was traced.
+        dispatch_id: Delta,
+        /// Joins `api_calls`.
+        correlation_id: Delta,
+        /// When that kernel, or else the call, began.
+        start_ns: Delta,
+        /// How long it took.
+        duration_ns: Delta,
     }
 
     /// One row per allocation, free, or grant of access to one device, with `--trace +allocations`. These
@@ -331,7 +353,7 @@ tables! {
         shared_bytes_per_unit: Int,
         /// Its registers.
         registers_per_unit: Int,
-        /// `nvml` or `sysfs` for a host's row, and `cupti` for a process's, in which the columns below are null.
+        /// `nvml` or `sysfs` for a host's row, and `cupti` or `import` for a process's, in which the columns below are null.
         source: Category,
         /// The host's name.
         host: Text,
@@ -602,12 +624,14 @@ tables! {
         stall_reason: Category,
         /// Such as `valu` or `lds`. Only for `stochastic`.
         instruction_type: Category,
-        /// The instruction in words. No backend disassembles, so it is null.
+        /// The instruction in words. Only imports have it.
         instruction: Category,
         /// The active lanes, bit-cast. Null on NVIDIA.
         exec_mask: Int,
         /// Which shader engine of its die. Null on NVIDIA.
         shader_engine: Int,
+        /// `FILE:LINE`, for an import, which has no `source_lines`.
+        source: Category,
     }
 
     /// One row per sampled address and kernel. Join `pc_samples` on the first three columns.
@@ -662,9 +686,10 @@ tables! {
         exit_signal: Int,
         /// Whether it has ended, and each record that it offered is a row or is counted in `losses`.
         complete: Bool,
-        /// `epoch`: times are nanoseconds since the Unix epoch.
+        /// `epoch`, if times are nanoseconds since the Unix epoch; or `source`, for an import whose origin is not known.
         time_base: Category,
-        /// The interface that recorded GPU work: `hsa`, `sdk` or `cupti`. Null if none attached.
+        /// The interface that recorded GPU work: `hsa`, `sdk` or `cupti`; for an import `pytorch`, `nsys`,
+        /// `rocprofv3` or `rocprof`. Null if none attached.
         backend: Category,
         /// The vendor's libraries and their versions.
         libraries: Text,
@@ -707,7 +732,8 @@ tables! {
         /// `unflushed`, if the process ended while CUPTI held some; `vendor_error`; `after_exit`, if it was launched
         /// after rocprofiler-sdk had shut down; `not_collected`, if counters or samples could not be had, as `diagnostics`
         /// explains; `invalid`, for samples that the hardware spoilt; `partial`, if only part of a large value arrived; `max_size`, if they were the oldest
-        /// under `--max-size`; `files_removed`, if someone removed them during the run; `write_failed`; or `internal_error`.
+        /// under `--max-size`; `files_removed`, if someone removed them during the run; `truncated`, if an
+        /// imported file was cut off; `write_failed`; or `internal_error`.
         cause: Category,
         /// How many. Null if that cannot be known.
         lost: Int,

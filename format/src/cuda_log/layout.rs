@@ -5,7 +5,7 @@ use std::io;
 
 use super::Config;
 use super::events::{Details, Event, Log};
-use crate::names::printable;
+use crate::names::{csv_cell, printable};
 
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -65,13 +65,6 @@ fn columns(config: &Config, origin: i64) -> Vec<(&str, Cell<'_>)> {
     ];
     let all = before_counters.into_iter().chain(counters).chain(after_counters);
     all.filter_map(|(is_wanted, name, cell)| is_wanted.then_some((name, cell))).collect()
-}
-
-/// A spreadsheet would run text that begins as a formula does.
-fn csv_cell(text: String) -> String {
-    let is_formula = text.starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
-    let text = if is_formula { format!("'{text}") } else { text };
-    if text.contains([',', '"']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
 }
 
 pub(super) fn write(

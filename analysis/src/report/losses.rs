@@ -1,0 +1,51 @@
+//! What the dataset lacks. No filter of time or GPU hides any of it.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use gprofcollect_format::process::shell_word;
+use gprofcollect_format::summary::{Losses, add_loss, counted, describe_loss};
+use gprofcollect_format::tables::{diagnostics, losses};
+use gprofcollect_format::writer::Recovery;
+
+use super::scope::Scope;
+use super::table::Unit::{Count, Text};
+use super::table::{Table, row};
+
+const MAX_MESSAGES: usize = 100;
+
+/// The table, and the same as warnings.
+pub fn read(scope: &Scope<'_>) -> io::Result<(Table, Vec<String>)> {
+    let (mut lost, mut messages) = (Losses::new(), BTreeSet::new());
+    scope.scan(losses::TABLE, "table_name cause lost", |_, batch| {
+        for row in batch.rows() {
+            let [table, cause] =
+                ["table_name", "cause"].map(|column| batch.cell(column, row).unwrap_or_default());
+            add_loss(&mut lost, table, cause, batch.cell::<i64>("lost", row).map(i64::unsigned_abs));
+        }
+    })?;
+    scope.scan(diagnostics::TABLE, "message", |_, batch| {
+        let room = MAX_MESSAGES.saturating_sub(messages.len());
+        messages.extend(
+            batch.rows().filter_map(|row| batch.cell::<&str>("message", row)).map(String::from).take(room),
+        );
+    })?;
+    let mut warnings: Vec<_> =
+        lost.iter().map(|((table, cause), lost)| describe_loss(table, cause, *lost)).collect();
+    let unfinished = scope.processes.iter().filter(|process| !process.is_complete).count() as u64;
+    if Recovery::new(scope.dataset, &[]).is_needed() {
+        let directory = shell_word(&scope.dataset.root().to_string_lossy());
+        warnings.push(format!(
+            "some rows are in journals, and are left out; run `gprofcollect recover {directory}`"
+        ));
+    } else if unfinished > 0 {
+        warnings.push(format!(
+            "{} still running, or incomplete",
+            counted(unfinished, "process is", "processes are")
+        ));
+    }
+    let rows = lost.iter().map(|((table, cause), lost)| row![&**table, &**cause, *lost]);
+    let table =
+        Table::new("Losses", &[("table", Text), ("cause", Text), ("lost", Count)], "no loss was recorded");
+    Ok((Table { rows: rows.collect(), notes: messages.into_iter().collect(), ..table }, warnings))
+}

@@ -1,0 +1,103 @@
+//! `gprofcollect import`.
+
+use std::cell::Cell;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::{Arg, ArgMatches, Command, value_parser};
+use gprofcollect_analysis::import::{self, Listener};
+use gprofcollect_format::names::{printable, shorten};
+use gprofcollect_format::process::shell_word;
+
+use crate::{Failure, say};
+
+/// How often a terminal's line is renewed, and how often a log gets one.
+const REFRESH: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(5)];
+const CLEAR_LINE: &str = "\r\x1b[K";
+const KINDS_NAMED: usize = 8;
+
+const NOTES: &str = "\
+It tells each format from the content, zipped with gzip or not: PyTorch profiler JSON, the SQLite export of nsys,
+rocprofv3's JSON and CSV, and rocprof's CSV. All the files become one run.
+
+Examples:
+  gprofcollect import -o trace rank*.pt.trace.json.gz && gprofcollect report trace
+  nsys export --type sqlite job.nsys-rep && gprofcollect import -o trace job.sqlite";
+
+pub struct Request {
+    paths: Vec<PathBuf>,
+    output: PathBuf,
+}
+
+pub fn command() -> Command {
+    let path = |name: &'static str, value: &'static str| {
+        Arg::new(name).value_name(value).required(true).value_parser(value_parser!(PathBuf))
+    };
+    Command::new("import")
+        .about("Make a dataset of other profilers' files")
+        .arg(path("paths", "FILE").num_args(1..).help("Files, or directories of them"))
+        .arg(path("output", "DIR").long("output").short('o').help("The dataset to create or add a run to"))
+        .after_help(NOTES)
+}
+
+impl From<&ArgMatches> for Request {
+    fn from(matches: &ArgMatches) -> Self {
+        let paths = matches.get_many("paths").into_iter().flatten().cloned().collect();
+        Self { paths, output: matches.get_one("output").cloned().unwrap_or_default() }
+    }
+}
+
+struct Progress {
+    is_terminal: bool,
+    shown_at: Cell<Instant>,
+}
+
+impl Progress {
+    fn clear(&self) {
+        self.is_terminal.then(|| io::stderr().write_all(CLEAR_LINE.as_bytes()));
+    }
+}
+
+impl Listener for Progress {
+    fn progress(&self, path: &Path, share: f64) {
+        if self.shown_at.get().elapsed() >= REFRESH[usize::from(!self.is_terminal)] {
+            self.shown_at.set(Instant::now());
+            let name = printable(&shorten(&path.file_name().unwrap_or_default().to_string_lossy(), 50));
+            let line = format!("reading {name}: {:.0}%", 100.0 * share);
+            if self.is_terminal { drop(write!(io::stderr(), "{CLEAR_LINE}{line}")) } else { say(&line) }
+        }
+    }
+
+    fn note(&self, message: &str) {
+        self.clear();
+        say(message);
+    }
+}
+
+pub fn run(request: &Request) -> Result<ExitCode, Failure> {
+    let is_terminal = io::stderr().is_terminal();
+    // A terminal sees at once that something is happening.
+    let progress = Progress {
+        is_terminal,
+        shown_at: Instant::now().checked_sub(REFRESH[0]).unwrap_or_else(Instant::now).into(),
+    };
+    let imported = import::import(&request.paths, &request.output, &progress);
+    progress.clear();
+    let totals = imported?;
+    let rows =
+        totals.rows.iter().filter(|(table, _)| !matches!(**table, "devices" | "losses" | "diagnostics"));
+    let rows: Vec<_> = rows.map(|(table, count)| format!("{table} {count}")).collect();
+    say(&format!("imported rows: {}", rows.join(", ")));
+    if !totals.left_out.is_empty() {
+        let kinds = totals
+            .left_out
+            .iter()
+            .take(KINDS_NAMED)
+            .map(|(kind, count)| format!("{} {count}", shorten(kind, 40)));
+        say(&format!("left out, since no table takes them: {}", kinds.collect::<Vec<_>>().join(", ")));
+    }
+    say(&format!("next: gprofcollect report {}", shell_word(&request.output.to_string_lossy())));
+    Ok(ExitCode::SUCCESS)
+}
