@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use clap_complete::Shell;
 use gprofcollect_format::options::{
-    self, CAPTURE_RANGE, CUDA_PROFILE_CONFIG, CUPTI, GPU_METRICS, LIST, PMC, SAMPLE_COUNTERS, SECTIONS,
+    self, CAPTURE_RANGE, CUPTI, GPU_METRICS, LIST, PMC, SAMPLE_COUNTERS, SECTIONS,
     Setting, TRACE,
 };
 
 use crate::doctor::{self, probe};
-use crate::{check, counters, devices, export, import, monitor, profile, report, steer};
+use crate::{check, counters, devices, export, import, monitor, profile, report, sql, steer};
 
 /// rocprofv3's flags, and what each adds to `--trace`.
 const TRACE_FLAGS: [(&str, &str); 9] = [
@@ -71,7 +72,9 @@ pub enum Action {
     Lib { header: bool },
     Steer(steer::Request),
     Counters(counters::Request),
-    Export(export::Request),
+    Export(ArgMatches),
+    Sql(ArgMatches),
+    Completions(Shell),
     Import(import::Request),
     Report(ArgMatches),
     Diff(ArgMatches),
@@ -179,28 +182,6 @@ fn counters_command() -> Command {
         .after_help(COUNTERS_EXAMPLES)
 }
 
-fn export_command() -> Command {
-    let path = |name: &'static str, value: &'static str| {
-        Arg::new(name).value_name(value).required(true).value_parser(value_parser!(PathBuf))
-    };
-    let format = Arg::new("format").long("format").short('f').required(true).value_name("FORMAT");
-    Command::new("export").about("Write a dataset in another tool's format").args([
-        path("directory", "DIR").help("The dataset"),
-        format
-            .value_parser(export::FORMATS)
-            .help("Thread traces for AMD's decoder, or the CUDA command-line profiler's log"),
-        path(CUDA_PROFILE_CONFIG.flag, "FILE")
-            .required(false)
-            .long(CUDA_PROFILE_CONFIG.flag)
-            .help("That log's columns [default: all but counters]"),
-        path("output", "PATH")
-            .long("output")
-            .short('o')
-            .help("For att, a new directory. For a log, a file, with %p for the pid and %d for the GPU"),
-        Arg::new("run").long("run").value_name("ID|all").help("Which run [default: the latest]"),
-    ])
-}
-
 fn command(has_separator: bool) -> Command {
     let trace_flags = TRACE_FLAGS.map(|(flag, name)| {
         let argument =
@@ -249,19 +230,33 @@ fn command(has_separator: bool) -> Command {
                 .help("Print the C header of its functions instead"),
         )
         .after_help(LIB_EXAMPLES);
+    let shell = Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell));
     Command::new("gprofcollect")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Traces the kernels, copies and markers of a HIP or CUDA program into Parquet")
         .subcommands([run, lib])
         .subcommands(report::commands())
-        .subcommands([import::command(), recover_command(), counters_command(), export_command()])
+        .subcommands([
+            import::command(),
+            recover_command(),
+            counters_command(),
+            export::command(),
+            sql::command(),
+        ])
         .subcommands([devices::command(), profile::command(), Command::new(monitor::SUBCOMMAND).hide(true)])
         .subcommands(steer::commands())
         .subcommands(doctor_commands())
         .subcommand(check_command())
+        .subcommand(Command::new("completions").about("Print a shell's completions").arg(shell))
         .subcommand_required(true)
         .arg_required_else_help(true)
         .after_help(EXAMPLES)
+}
+
+pub fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command(true), "gprofcollect", &mut script);
+    String::from_utf8_lossy(&script).into()
 }
 
 fn request(matches: &ArgMatches) -> Request {
@@ -314,13 +309,11 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Action, cl
                 is_sampled: matches.get_flag("sampled"),
                 cupti: matches.get_many(CUPTI.flag).and_then(Iterator::last).cloned(),
             }),
-            Some(("export", matches)) => Action::Export(export::Request {
-                directory: matches.get_one("directory").cloned().unwrap_or_default(),
-                format: matches.get_one("format").cloned().unwrap_or_default(),
-                output: matches.get_one("output").cloned().unwrap_or_default(),
-                run: matches.get_one("run").cloned(),
-                config: matches.get_one(CUDA_PROFILE_CONFIG.flag).cloned(),
-            }),
+            Some(("export", matches)) => Action::Export(matches.clone()),
+            Some(("sql", matches)) => Action::Sql(matches.clone()),
+            Some(("completions", matches)) => {
+                Action::Completions(matches.get_one("shell").copied().unwrap_or(Shell::Bash))
+            }
             Some(("import", matches)) => Action::Import(matches.into()),
             Some(("report", matches)) => Action::Report(matches.clone()),
             Some(("diff", matches)) => Action::Diff(matches.clone()),

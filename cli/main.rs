@@ -3,6 +3,7 @@
 mod arguments;
 mod bounded;
 mod check;
+mod choice;
 mod counters;
 mod devices;
 mod doctor;
@@ -16,6 +17,7 @@ mod program;
 mod recover;
 mod report;
 mod signals;
+mod sql;
 mod steer;
 mod writers;
 
@@ -48,8 +50,8 @@ fn say(message: &str) {
 }
 
 /// Writes a command's answer. A reader that has had enough, as `head` soon has, is no failure.
-fn print(text: &str) -> Result<(), Failure> {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<(), Failure> {
+    match io::stdout().write_all(text.as_ref()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(format!("cannot print: {error}").into())
         }
@@ -66,7 +68,7 @@ fn own_path() -> PathBuf {
 fn print_library() -> Result<ExitCode, Failure> {
     let mut line = library::unpack(None)?.into_os_string().into_vec();
     line.push(b'\n');
-    io::stdout().write_all(&line).map_err(|error| format!("cannot print the path: {error}"))?;
+    print(&line)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -80,7 +82,9 @@ fn main() -> ExitCode {
         Action::Steer(request) => steer::run(&request),
         Action::Recover { directory, only_check } => recover::run(&directory, only_check),
         Action::Counters(request) => counters::run(&request),
-        Action::Export(request) => export::run(&request),
+        Action::Export(matches) => export::run(&matches),
+        Action::Sql(matches) => sql::run(&matches),
+        Action::Completions(shell) => print(&arguments::completions(shell)).map(|()| ExitCode::SUCCESS),
         Action::Import(request) => import::run(&request),
         Action::Report(matches) => report::report(&matches),
         Action::Diff(matches) => report::diff(&matches),

@@ -2,20 +2,15 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, value_parser};
-use gprofcollect_analysis::report::{
-    self, COMMUNICATION, Filter, Report, Request, SECTIONS, diff, html, render,
-};
-use gprofcollect_format::dataset::Dataset;
-use gprofcollect_format::options;
+use gprofcollect_analysis::report::{self, COMMUNICATION, Report, Request, SECTIONS, diff, html, render};
 
+use crate::choice::{self, dataset, option, path, switch};
 use crate::{Failure, print, say};
 
 const DEFAULT_ROWS: usize = 20;
-const MAX_NUMBERS: i64 = 1 << 20;
 
 const REPORT_NOTES: &str = "\
 Examples:
@@ -28,23 +23,6 @@ const DIFF_NOTES: &str = "\
 With --fail-above it exits with 1 if all kernel time has grown by more than that, or the mean of a kernel that takes
 at least 1% of B's time has.";
 
-fn time(text: &str) -> Result<Duration, String> {
-    let text = text.trim().to_lowercase();
-    options::duration(&text)
-        .or_else(|| options::duration(&format!("{text}s")))
-        .ok_or("give a time, such as 30s or 250ms".into())
-}
-
-fn numbers(text: &str) -> Result<Vec<i64>, String> {
-    let range = |item: &str| {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
-            .filter(|range| !range.is_empty() && *range.end() < MAX_NUMBERS)
-    };
-    let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
-    Ok(ranges.ok_or("give numbers and ranges, such as 0,2-3")?.into_iter().flatten().collect())
-}
-
 fn percentage(text: &str) -> Result<f64, String> {
     let number = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
     number
@@ -53,18 +31,7 @@ fn percentage(text: &str) -> Result<f64, String> {
         .ok_or("give a percentage, such as 5%".into())
 }
 
-fn dataset(name: &'static str, value: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).value_name(value).required(true).value_parser(value_parser!(PathBuf)).help(help)
-}
-
-fn option(name: &'static str, value: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).long(name).value_name(value).help(help)
-}
-
 fn with_common_options(command: Command) -> Command {
-    let switch = |name: &'static str, help: &'static str| {
-        Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
-    };
     command
         .args([
             switch("json", "Print JSON, with exact numbers and whole names"),
@@ -79,20 +46,10 @@ fn with_common_options(command: Command) -> Command {
                     }
                 }),
             switch("geometry", "Tell kernels of one name apart by grid and block"),
-            option("from", "T", "Only what starts this long after the start of the run, or later")
-                .value_parser(time),
-            option("to", "T", "Only what starts before then").value_parser(time),
-            option("rank", "LIST", "Only these ranks, such as 0,2-3")
-                .alias("ranks")
-                .value_parser(numbers)
-                .action(ArgAction::Append),
-            option("gpu", "LIST", "Only these GPUs")
-                .alias("gpus")
-                .value_parser(numbers)
-                .action(ArgAction::Append),
             option("communication", "REGEX", "The kernels that are communication")
                 .default_value(COMMUNICATION),
         ])
+        .args(choice::filters())
         .group(ArgGroup::new("format").args(["json", "csv", "html"]))
 }
 
@@ -131,29 +88,16 @@ fn make(
     run: Option<&String>,
     sections: &[&str],
 ) -> Result<Report, String> {
-    let list = |name| matches.get_many::<Vec<i64>>(name).into_iter().flatten().flatten().copied().collect();
-    let [from, to] = ["from", "to"].map(|name| matches.get_one(name).copied());
-    if from.zip(to).is_some_and(|(from, to)| from >= to) {
-        return Err("--from is not before --to; both count from the start of the run".into());
-    }
-    let filter = Filter { run: run.cloned(), from, to, ranks: list("rank"), gpus: list("gpu") };
+    let filter = choice::filter(matches, run)?;
     let rule = matches.get_one::<String>("communication").map_or(COMMUNICATION, String::as_str);
     let communication = report::rule(rule).map_err(|fix| format!("--communication {rule}: {fix}"))?;
-    if directory.is_file() {
-        return Err(format!(
-            "{} is a file, and no dataset; make one of it with `gprofcollect import`",
-            directory.display()
-        ));
-    }
     let request = Request {
         sections,
         filter: &filter,
         by_geometry: matches.get_flag("geometry"),
         communication: &communication,
     };
-    Dataset::open(directory)
-        .and_then(|dataset| report::report(&dataset, &request))
-        .map_err(|error| error.to_string())
+    report::report(&choice::open(directory)?, &request).map_err(|error| error.to_string())
 }
 
 fn name_of(directory: &Path) -> String {
@@ -181,10 +125,6 @@ fn show(matches: &ArgMatches, report: &Report, title: &str) -> Result<(), Failur
     } else {
         print(&render::text(report, top.unwrap_or(DEFAULT_ROWS)))
     }
-}
-
-fn path<'a>(matches: &'a ArgMatches, name: &str) -> &'a Path {
-    matches.get_one::<PathBuf>(name).map_or(Path::new(""), PathBuf::as_path)
 }
 
 pub fn report(matches: &ArgMatches) -> Result<ExitCode, Failure> {

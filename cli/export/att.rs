@@ -5,25 +5,26 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
+use gprofcollect_analysis::scope::Process;
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::files;
 use gprofcollect_format::schema::Row;
 use gprofcollect_format::tables::{code_objects, kernels, thread_traces};
 use serde_json::json;
 
-use super::{Source, create_empty};
+use super::create_empty;
 use crate::say;
 
 /// The decoder also needs to be told where each code object was loaded.
 const MANIFEST: &str = "manifest.json";
 
-fn export_process(dataset: &Dataset, source: &Source, output: &Path) -> io::Result<serde_json::Value> {
+fn export_process(dataset: &Dataset, source: &Process, output: &Path) -> io::Result<serde_json::Value> {
     // Hosts can have the same pids.
-    let prefix = format!("{}-{:x}", source.pid, source.process_id);
+    let prefix = format!("{}-{:x}", source.pid.unwrap_or_default(), source.id);
     let write =
         |name: &str, bytes: &[u8]| fs::write(output.join(name), bytes).map_err(files::at(&output.join(name)));
     let (mut blocks, mut objects) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for batch in dataset.stream(thread_traces::TABLE, source.process_id, 1)? {
+    for batch in dataset.stream(thread_traces::TABLE, source.id, 1)? {
         for row in thread_traces::Row::all(&batch?) {
             let [gpu, engine, dispatch] =
                 [row.gpu, row.shader_engine, row.dispatch_id].map(Option::unwrap_or_default);
@@ -35,7 +36,7 @@ fn export_process(dataset: &Dataset, source: &Source, output: &Path) -> io::Resu
             of_dispatch.push(json!({"file": file, "gpu": gpu, "shader_engine": engine}));
         }
     }
-    for batch in dataset.stream(code_objects::TABLE, source.process_id, 1)? {
+    for batch in dataset.stream(code_objects::TABLE, source.id, 1)? {
         for row in code_objects::Row::all(&batch?) {
             let (Some(id), Some(data)) = (row.code_object_id, row.data) else { continue };
             let file = format!("{prefix}_gpu{}_code_object_id_{id}.out", row.gpu.unwrap_or_default());
@@ -48,7 +49,7 @@ fn export_process(dataset: &Dataset, source: &Source, output: &Path) -> io::Resu
         }
     }
     let mut names = BTreeMap::new();
-    for batch in dataset.stream(kernels::TABLE, source.process_id, 1 << 16)? {
+    for batch in dataset.stream(kernels::TABLE, source.id, 1 << 16)? {
         let batch = batch?;
         let traced = kernels::Row::all(&batch).filter_map(|row| {
             Some((row.dispatch_id.filter(|id| blocks.contains_key(id))?, row.name?.to_owned()))
@@ -59,12 +60,12 @@ fn export_process(dataset: &Dataset, source: &Source, output: &Path) -> io::Resu
         .iter()
         .map(|(id, blocks)| json!({"dispatch_id": id, "kernel": names.get(id), "blocks": blocks}));
     Ok(
-        json!({"process_id": source.process_id, "pid": source.pid, "dispatches": Vec::from_iter(dispatches), "code_objects": objects}),
+        json!({"process_id": source.id, "pid": source.pid, "dispatches": Vec::from_iter(dispatches), "code_objects": objects}),
     )
 }
 
-pub fn export(dataset: &Dataset, sources: &[Source], output: &Path) -> Result<(), String> {
-    let has_traces = |source: &&Source| super::has_rows(dataset, thread_traces::TABLE, source);
+pub fn export(dataset: &Dataset, sources: &[Process], output: &Path) -> Result<(), String> {
+    let has_traces = |source: &&Process| super::has_rows(dataset, thread_traces::TABLE, source);
     let sources: Vec<_> = sources.iter().filter(has_traces).collect();
     if sources.is_empty() {
         return Err("that run has no thread traces; record some with `gprofcollect run --att`".into());

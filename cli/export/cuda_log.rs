@@ -1,35 +1,42 @@
 //! The CUDA command-line profiler's logs: one for each process and GPU.
 
 use std::io;
+use std::path::{Path, PathBuf};
 
+use gprofcollect_analysis::scope::Process;
 use gprofcollect_format::cuda_log::{Config, Log, path_for};
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::tables::{copies, kernels};
 
-use super::{Request, Source};
 use crate::say;
 
-pub fn export(dataset: &Dataset, sources: &[Source], request: &Request, is_csv: bool) -> Result<(), String> {
-    let read = |path: &std::path::PathBuf| {
+pub fn export(
+    dataset: &Dataset,
+    sources: &[Process],
+    output: &Path,
+    config: Option<&PathBuf>,
+    is_csv: bool,
+) -> Result<(), String> {
+    let read = |path: &PathBuf| {
         Config::read(path.as_os_str())
             .map_err(|fix| format!("--cuda-profile-config {}: {fix}", path.display()))
     };
-    let config = Config { is_csv, ..request.config.as_ref().map_or_else(|| Ok(Config::full()), read)? };
+    let config = Config { is_csv, ..config.map_or_else(|| Ok(Config::full()), read)? };
     let export = || -> io::Result<Vec<_>> {
-        let has_work = |source: &&Source| {
+        let has_work = |source: &&Process| {
             [kernels::TABLE, copies::TABLE].iter().any(|table| super::has_rows(dataset, table, source))
         };
         let (sources, mut paths): (Vec<_>, _) = (sources.iter().filter(has_work).collect(), Vec::new());
         for source in &sources {
-            let logs = Log::read(dataset, source.process_id, &config)?;
+            let logs = Log::read(dataset, source.id, &config)?;
             for (number, log) in (0..).zip(&logs) {
                 let are_several = sources.len() > 1 || logs.len() > 1;
-                let has_marks = request.output.to_string_lossy().contains('%');
+                let has_marks = output.to_string_lossy().contains('%');
                 let needs = if has_marks { [sources.len() > 1, logs.len() > 1] } else { [are_several; 2] };
-                let mut path = path_for(&request.output, [source.pid, number], needs);
+                let mut path = path_for(output, [source.pid.unwrap_or_default(), number], needs);
                 // Hosts can have the same pids.
                 if paths.contains(&path) {
-                    path = path_for(&path, [source.process_id, 0], [true, false]);
+                    path = path_for(&path, [source.id, 0], [true, false]);
                 }
                 log.save(&config, path.clone())?;
                 paths.push(path);

@@ -2,69 +2,54 @@
 
 mod att;
 mod cuda_log;
+mod perfetto;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use clap::{ArgMatches, Command, value_parser};
+use gprofcollect_analysis::export::rocprof;
+use gprofcollect_analysis::scope::{Process, Scope};
 use gprofcollect_format::dataset::Dataset;
-use gprofcollect_format::process::shell_word;
-use gprofcollect_format::schema::{Row, Table};
-use gprofcollect_format::tables::processes;
-use gprofcollect_format::writer::Recovery;
+use gprofcollect_format::options::CUDA_PROFILE_CONFIG;
+use gprofcollect_format::schema::Table;
+use gprofcollect_format::summary::counted;
 
+use crate::choice::{self, option};
 use crate::{Failure, say};
 
-pub const FORMATS: [&str; 3] = ["att", "cuda-key-value", "cuda-csv"];
+const FORMATS: [&str; 5] = ["perfetto", "rocprofv3-csv", "att", "cuda-key-value", "cuda-csv"];
 
-pub struct Request {
-    pub directory: PathBuf,
-    pub format: String,
-    pub output: PathBuf,
-    /// A `run_id`, or `all`. Without it, the latest.
-    pub run: Option<String>,
-    pub config: Option<PathBuf>,
-}
+const NOTES: &str = "\
+Formats, and what PATH is:
+  perfetto                  A timeline for ui.perfetto.dev: a file, or - for standard output
+  rocprofv3-csv             That tool's files: a new directory
+  att                       Thread traces for AMD's decoder: a new directory
+  cuda-key-value, cuda-csv  The CUDA command-line profiler's log: a file, with %p for the pid and %d for the GPU
 
-/// A process that is exported.
-struct Source {
-    process_id: i64,
-    pid: i64,
-    run_id: Option<i64>,
-    start_ns: Option<i64>,
-}
+Examples:
+  gprofcollect export trace --format perfetto --from 30s --to 31s --rank 0-3 -o step.pftrace
+  gprofcollect export trace --format rocprofv3-csv -o csv";
 
-fn sources(dataset: &Dataset, run: Option<&str>) -> Result<Vec<Source>, String> {
-    let mut sources = Vec::new();
-    for batch in dataset.read(processes::TABLE, None).map_err(|error| error.to_string())? {
-        for (index, processes::Row { pid, run_id, start_ns, .. }) in processes::Row::all(&batch).enumerate() {
-            let process_id =
-                gprofcollect_format::schema::cell(&batch, "process_id", index).unwrap_or_default();
-            sources.push(Source { process_id, pid: pid.unwrap_or_default(), run_id, start_ns });
-        }
-    }
-    sources.sort_by_key(|source| source.start_ns);
-    let mut runs: Vec<String> =
-        sources.iter().filter_map(|source| Some(source.run_id?.to_string())).collect();
-    let latest = runs.last().cloned().unwrap_or_default();
-    runs.sort();
-    runs.dedup();
-    match run {
-        Some("all") => return Ok(sources),
-        Some(run) if !runs.iter().any(|known| known == run) => {
-            return Err(format!("there is no run {run}; choose all, or one of {}", runs.join(", ")));
-        }
-        None if runs.len() > 1 => {
-            say(&format!("taking the latest of {} runs, {latest}; --run chooses", runs.len()))
-        }
-        _ => {}
-    }
-    sources.retain(|source| source.run_id.is_some_and(|id| id.to_string() == run.unwrap_or(&latest)));
-    Ok(sources)
+pub fn command() -> Command {
+    let path = |name, value, help| option(name, value, help).value_parser(value_parser!(PathBuf));
+    Command::new("export")
+        .about("Write a dataset in another tool's format")
+        .args([
+            choice::dataset("directory", "DIR", "The dataset"),
+            option("format", "FORMAT", "See below").short('f').required(true).value_parser(FORMATS),
+            path("output", "PATH", "Where to write").short('o').required(true),
+            option("run", "ID|all", "Which run [default: the latest]"),
+            path(CUDA_PROFILE_CONFIG.flag, "FILE", "The columns of a CUDA log [default: all but counters]"),
+        ])
+        .args(choice::filters())
+        .after_help(NOTES)
 }
 
 /// One whose files cannot be read counts too, so that exporting it says why.
-fn has_rows(dataset: &Dataset, table: &Table, source: &Source) -> bool {
-    dataset.stream(table, source.process_id, 1).map_or(true, |mut rows| rows.next().is_some())
+fn has_rows(dataset: &Dataset, table: &Table, source: &Process) -> bool {
+    dataset.stream(table, source.id, 1).map_or(true, |mut rows| rows.next().is_some())
 }
 
 /// Makes a directory that holds nothing yet.
@@ -79,18 +64,48 @@ fn create_empty(directory: &Path) -> Result<(), String> {
     }
 }
 
-pub fn run(request: &Request) -> Result<ExitCode, Failure> {
-    let dataset = Dataset::open(&request.directory).map_err(|error| error.to_string())?;
-    if Recovery::new(&dataset, &[]).is_needed() {
-        let directory = shell_word(&request.directory.to_string_lossy());
+fn rocprof_csv(scope: &Scope<'_>, output: &Path) -> Result<(), String> {
+    let existed = output.exists();
+    create_empty(output)?;
+    let written = rocprof::write(scope, output).map_err(|error| {
+        // Half an export would pass for a whole one. The directory was empty.
+        fs::read_dir(output)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|entry| drop(fs::remove_file(entry.path())));
+        (!existed).then(|| fs::remove_dir(output));
+        error.to_string()
+    })?;
+    if written.left_out > 0 {
         say(&format!(
-            "warning: some rows are in journals, and are left out; run `gprofcollect recover {directory}` first"
+            "left out, since rocprofv3 has no rows for them: {} fills, grants and packets",
+            written.left_out
         ));
     }
-    let sources = sources(&dataset, request.run.as_deref())?;
-    match &*request.format {
-        "att" => att::export(&dataset, &sources, &request.output)?,
-        layout => cuda_log::export(&dataset, &sources, request, layout == "cuda-csv")?,
+    say(&format!("{} in {}", counted(written.files as u64, "file", "files"), output.display()));
+    Ok(())
+}
+
+pub fn run(matches: &ArgMatches) -> Result<ExitCode, Failure> {
+    let (format, output) =
+        (matches.get_one::<String>("format").map_or("", String::as_str), choice::path(matches, "output"));
+    let filter = choice::filter(matches, matches.get_one("run"))?;
+    if !FORMATS[..2].contains(&format) && (filter.from.or(filter.to).is_some() || !filter.gpus.is_empty()) {
+        return Err(format!("{format} takes whole processes; leave out --from, --to and --gpu").into());
     }
+    let dataset = choice::open(choice::path(matches, "directory"))?;
+    let scope = Scope::new(&dataset, &filter).map_err(|error| error.to_string())?;
+    choice::warn_of_journals(&dataset);
+    scope.notice.iter().for_each(|notice| say(notice));
+    match format {
+        "perfetto" => perfetto::export(&scope, output),
+        "rocprofv3-csv" => rocprof_csv(&scope, output),
+        "att" => att::export(&dataset, &scope.processes, output),
+        layout => {
+            let config = matches.get_one(CUDA_PROFILE_CONFIG.flag);
+            cuda_log::export(&dataset, &scope.processes, output, config, layout == "cuda-csv")
+        }
+    }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -206,10 +206,13 @@ impl Dataset {
         Ok(self.owned(table, process_id)?.filter_map(|path| Some((first(&path)?, path))).collect())
     }
 
-    /// A table's files by `process_id`, oldest first. A dataset from before the table has none.
+    /// A table's files by `process_id`, oldest first. A dataset from before the table has none. One of a newer
+    /// format is an error, since its columns may mean something else.
     pub fn files(&self, table: &Table) -> io::Result<BTreeMap<i64, Vec<PathBuf>>> {
         let (folder, mut owned) = (self.root.join(table.name), BTreeMap::<_, Vec<_>>::new());
         for path in if folder.exists() { files::list(&folder, "f", ".parquet")? } else { Vec::new() } {
+            let version = path.file_name().and_then(|name| name.to_str()?.get(1..4)?.parse::<u32>().ok());
+            check_version(&path, version.map_or(0, |countdown| 999 - countdown))?;
             let owner = path
                 .file_name()
                 .and_then(|name| i64::from_str_radix(name.to_str()?.split('-').nth(1)?, 16).ok());
@@ -264,6 +267,17 @@ impl Dataset {
             batches.extend(decode(files::read(&path)?.into()).map_err(files::at(&path))?);
         }
         Ok(batches)
+    }
+}
+
+/// Refuses a file of a format that is newer than this release's.
+pub fn check_version(path: &Path, version: u32) -> io::Result<()> {
+    match version > FORMAT_VERSION {
+        true => Err(io::Error::other(format!(
+            "{} has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade gprofcollect",
+            path.display()
+        ))),
+        false => Ok(()),
     }
 }
 

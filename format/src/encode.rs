@@ -13,13 +13,11 @@ use parquet::file::metadata::{ColumnChunkMetaData, KeyValue, ParquetMetaDataRead
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 
-use crate::FORMAT_VERSION;
 use crate::columns::{Cell, ColumnBuilder, Contents};
 use crate::pages::Chunk;
 use crate::process::Process;
 use crate::schema::{Row, Table, Type};
-
-const VERSION_KEY: &str = "gprofcollect.format_version";
+use crate::{FORMAT_VERSION, VERSION_KEY};
 
 type Group<'a> = SerializedRowGroupWriter<'a, Vec<u8>>;
 

@@ -34,3 +34,5 @@ pub use gprofcollect_pool as pool;
 
 /// The version of the dataset format. Each Parquet file and each journal block carries it.
 pub const FORMAT_VERSION: u32 = 1;
+/// Where a Parquet file's metadata has that version.
+pub const VERSION_KEY: &str = "gprofcollect.format_version";

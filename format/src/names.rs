@@ -67,10 +67,15 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if acts(c) { c.escape_default().collect() } else { String::from(c) }).collect()
 }
 
-/// [`printable`] text as a cell of CSV. A spreadsheet would run text that begins as a formula does.
-pub fn csv_cell(text: String) -> String {
+/// A spreadsheet would run text that begins as a formula does, so that gets an apostrophe.
+pub fn without_formula(text: String) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
-    let text = if is_formula { format!("'{text}") } else { text };
+    if is_formula { format!("'{text}") } else { text }
+}
+
+/// [`printable`] text as a cell of CSV.
+pub fn csv_cell(text: String) -> String {
+    let text = without_formula(text);
     if text.contains([',', ';', '"']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
 }
 

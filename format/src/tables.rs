@@ -166,6 +166,10 @@ tables! {
         graph_node_id: Delta,
         /// As in `kernels`.
         capture_range: Category,
+        /// In an import from rocprofv3, its number for the CPU or GPU that holds the source.
+        src_agent: Int,
+        /// As `src_agent`.
+        dst_agent: Int,
     }
 
     /// One row per call of a vendor's API, with `--trace +launches`, `+api` or `+driver`.
@@ -193,6 +197,8 @@ tables! {
         result: Int,
         /// With `--api-args`, its arguments on entry, as a JSON object of strings. Null on CUDA.
         args: Text,
+        /// In an import from rocprofv3, its name for the domain, such as `HIP_RUNTIME_API_EXT`.
+        source_domain: Category,
     }
 
     /// One row per NVTX or roctx range or mark.
@@ -217,6 +223,10 @@ tables! {
         status: Category,
         /// The thread that began it.
         thread_id: Int,
+        /// In an import from rocprofv3, the id of the call that began it.
+        correlation_id: Delta,
+        /// As in `api_calls`.
+        source_domain: Category,
     }
 
     /// One row per collective of an imported trace. What its source does not describe is null.
@@ -377,6 +387,8 @@ tables! {
         numa_node: Int,
         /// The driver's version. Null for the `amdgpu` that comes with the kernel.
         driver_version: Text,
+        /// In an import from rocprofv3's CSV, its number among the CPUs and GPUs.
+        agent: Int,
     }
 
     /// One row per pair of a host's GPUs and direction.
@@ -632,6 +644,12 @@ tables! {
         shader_engine: Int,
         /// `FILE:LINE`, for an import, which has no `source_lines`.
         source: Category,
+        /// In an import, as in `kernels`.
+        correlation_id: Delta,
+        /// In an import of `stochastic` samples, the waves that the compute unit held.
+        waves: Int,
+        /// In such an import, the stall reason that the hardware gave although the wave issued.
+        issued_reason: Category,
     }
 
     /// One row per sampled address and kernel. Join `pc_samples` on the first three columns.

@@ -215,6 +215,7 @@ impl Reader {
                     domain,
                     thread,
                     collective,
+                    ..Range::default()
                 });
                 trace.pid = trace.pid.or(integer(event.pid));
             }

@@ -66,6 +66,7 @@ impl Period {
 #[derive(Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub name: Option<Text>,
+    pub kernel_id: Option<i64>,
     pub gpu: Option<i64>,
     pub context: Option<i64>,
     pub stream: Option<i64>,
@@ -122,6 +123,7 @@ pub struct Transfer {
     /// Of the source and the destination.
     pub gpus: [Option<i64>; 2],
     pub memories: [Option<&'static str>; 2],
+    pub agents: [Option<i64>; 2],
 }
 
 pub struct Call {
@@ -131,8 +133,10 @@ pub struct Call {
     pub thread: Option<i64>,
     pub correlation: Option<i64>,
     pub result: Option<i64>,
+    pub source_domain: Option<Text>,
 }
 
+#[derive(Default)]
 pub struct Range {
     pub period: Period,
     /// `push`, `start` or `mark`.
@@ -141,6 +145,8 @@ pub struct Range {
     pub domain: Option<Text>,
     pub thread: Option<i64>,
     pub collective: Option<Box<Collective>>,
+    pub correlation: Option<i64>,
+    pub source_domain: Option<Text>,
 }
 
 pub struct Value {
@@ -163,6 +169,9 @@ pub struct Sample {
     pub instruction_type: Option<Text>,
     pub instruction: Option<Text>,
     pub source: Option<Text>,
+    pub correlation: Option<i64>,
+    pub waves: Option<i64>,
+    pub issued_reason: Option<Text>,
 }
 
 pub struct Device {
@@ -229,7 +238,7 @@ impl Trace {
         &mut self.kernels[last]
     }
 
-    /// The name loses its suffixes for versions and per-thread streams, and tells the domain.
+    /// A CUDA call's name loses its suffixes for versions and per-thread streams, and tells the domain.
     pub fn add_call(
         &mut self,
         period: Period,
@@ -241,7 +250,10 @@ impl Trace {
             matches!(suffix, "ptsz" | "ptds")
                 || suffix.strip_prefix('v').is_some_and(|number| number.parse::<u32>().is_ok())
         };
-        while let Some((stem, _)) = name.rsplit_once('_').filter(|(_, suffix)| is_suffix(suffix)) {
+        while let Some((stem, _)) = name
+            .rsplit_once('_')
+            .filter(|(stem, suffix)| stem.trim_start_matches('_').starts_with("cu") && is_suffix(suffix))
+        {
             name = stem;
         }
         let domains =
@@ -249,7 +261,15 @@ impl Trace {
         let domain = domains.iter().find(|(start, _)| name.trim_start_matches('_').starts_with(start));
         let otherwise = if self.backend.starts_with("rocprof") { "hip" } else { "cuda" };
         let (domain, name) = (domain.map_or(otherwise, |domain| domain.1), self.texts.get(name));
-        self.calls.push(Call { period, domain, name, thread, correlation, result: None });
+        self.calls.push(Call {
+            period,
+            domain,
+            name,
+            thread,
+            correlation,
+            result: None,
+            source_domain: None,
+        });
         let last = self.calls.len() - 1;
         &mut self.calls[last]
     }
@@ -283,11 +303,17 @@ impl Trace {
             }),
         };
         let memories = is_device.map(|is_device| is_device.then_some("device"));
-        Transfer { kind, gpu: gpus[0].or(gpus[1]), gpus, memories, ..Transfer::default() }
+        Transfer { kind, gpu: gpus[0].or(gpus[1]), gpus, memories, agents, ..Transfer::default() }
     }
 
     /// The sdk gives a range that another thread may end no thread, and a mark no length.
-    pub fn add_roctx(&mut self, period: Period, name: &str, thread: Option<i64>, kind: Option<&'static str>) {
+    pub fn add_roctx(
+        &mut self,
+        period: Period,
+        name: &str,
+        thread: Option<i64>,
+        kind: Option<&'static str>,
+    ) -> &mut Range {
         let thread = thread.filter(|&thread| thread != 0);
         let guess = if period.duration == Some(0) {
             "mark"
@@ -297,7 +323,9 @@ impl Trace {
             "push"
         };
         let (kind, name) = (kind.unwrap_or(guess), self.texts.get(name));
-        self.ranges.push(Range { period, kind, name, domain: None, thread, collective: None });
+        self.ranges.push(Range { period, kind, name, thread, ..Range::default() });
+        let last = self.ranges.len() - 1;
+        &mut self.ranges[last]
     }
 
     /// With the sdk's names made ours. It gives a reason even for a wave that issued.
@@ -308,6 +336,7 @@ impl Trace {
         Sample {
             issued,
             instruction_type,
+            issued_reason: stall_reason.clone().filter(|_| issued == Some(true)),
             stall_reason: stall_reason.filter(|_| issued != Some(true)),
             ..Sample::default()
         }

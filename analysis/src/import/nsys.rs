@@ -160,13 +160,13 @@ fn transfer(row: &Row<'_>, is_fill: bool) -> Transfer {
         bytes: row.integer("bytes"),
         gpu,
         stream: row.integer("streamId"),
-        thread: None,
         gpus: [
             side("srcDeviceId", ["d2h", "d2d", "p2p"]),
             side("dstDeviceId", ["h2d", "d2d", "p2p"]).or(gpu.filter(|_| is_fill)),
         ],
         memories: ["srcKind", if is_fill { "memKind" } else { "dstKind" }]
             .map(|column| row.listed(column, &MEMORIES)),
+        ..Transfer::default()
     }
 }
 
@@ -213,7 +213,7 @@ fn read_ranges(database: &Database, strings: &HashMap<i64, String>, processes: &
             name,
             domain,
             thread: row.thread(),
-            collective: None,
+            ..Range::default()
         });
     })
 }

@@ -123,6 +123,7 @@ impl Reader<'_> {
         let (counter, gpu) = (row.text("countername"), trace.gpu_of(row.integer(AGENT)));
         let shape = Shape {
             name: trace.texts.filled(&demangle(name)),
+            kernel_id: row.integer("kernelid"),
             gpu,
             stream: row.integer("streamid"),
             queue: row.integer("queueid"),
@@ -165,9 +166,12 @@ impl Reader<'_> {
             Kind::Kernels => self.kernel(index, row, period)?,
             Kind::Calls => {
                 row.check()?;
-                match row.text("domain").to_ascii_uppercase().starts_with("MARKER") {
-                    true => trace.add_roctx(period, row.text("function"), thread, None),
-                    false => drop(trace.add_call(period, row.text("function"), thread, correlation)),
+                let (name, domain) = (row.text("function"), trace.texts.filled(row.text("domain")));
+                if row.text("domain").to_ascii_uppercase().starts_with("MARKER") {
+                    let range = trace.add_roctx(period, name, thread, None);
+                    (range.correlation, range.source_domain) = (correlation, domain);
+                } else {
+                    trace.add_call(period, name, thread, correlation).source_domain = domain;
                 }
             }
             Kind::Copies => {
@@ -182,6 +186,8 @@ impl Reader<'_> {
                 let sample = Sample {
                     time: row.integer("sampletimestamp"),
                     dispatch_id: row.integer("dispatchid"),
+                    correlation,
+                    waves: row.integer("wavecount"),
                     exec_mask: row.integer("execmask"),
                     instruction: trace.texts.filled(row.text("instruction")),
                     source: trace.texts.filled(row.text("instructioncomment")),
@@ -193,9 +199,10 @@ impl Reader<'_> {
             Kind::Agents => {
                 let gpu =
                     row.text("agenttype").eq_ignore_ascii_case("gpu").then_some(trace.devices.len() as i64);
-                trace.agents.extend(row.integer("logicalnodeid nodeid").map(|id| (id, gpu)));
+                let agent = row.integer("logicalnodeid nodeid");
+                trace.agents.extend(agent.map(|id| (id, gpu)));
                 let numbers =
-                    devices::Row { gpu, compute_units: row.integer("cucount"), ..Default::default() };
+                    devices::Row { gpu, agent, compute_units: row.integer("cucount"), ..Default::default() };
                 let [model, architecture] = ["productname", "name"].map(|keys| Some(row.text(keys).into()));
                 trace.devices.extend(gpu.map(|_| Device { numbers, model, architecture }));
                 row.check()?;

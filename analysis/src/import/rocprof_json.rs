@@ -103,6 +103,7 @@ impl Reader {
         let shape = Shape {
             name,
             registers,
+            kernel_id: number(&info["kernel_id"]),
             gpu: self.trace.gpu_of(number(&info["agent_id"])),
             stream: number(&record["stream_id"]),
             queue: number(&info["queue_id"]),
@@ -153,6 +154,8 @@ impl Reader {
             code_object: number(&record["pc"]["code_object_id"]),
             offset: number(&record["pc"]["code_object_offset"]),
             exec_mask: number(&record["exec_mask"]),
+            correlation: number(&record["corr_id"]),
+            waves: number(&record["wave_cnt"]),
             instruction,
             source,
             ..self.trace.stochastic(
@@ -186,7 +189,7 @@ impl Reader {
                 let kind = kinds.iter().find(|kind| operation.contains(kind.0)).map(|kind| kind.1);
                 let name =
                     correlation.and_then(|id| self.markers.get(&id)).cloned().unwrap_or(operation.into());
-                self.trace.add_roctx(period(record), &name, thread, kind);
+                self.trace.add_roctx(period(record), &name, thread, kind).correlation = correlation;
             }
             "memory_copy" => {
                 let agents = ["src_agent_id", "dst_agent_id"].map(|key| number(&record[key]));

@@ -49,7 +49,10 @@ pub struct Row<'a> {
 
 impl Row<'_> {
     pub fn cell(&self, place: usize) -> &str {
-        self.cells.get(place).unwrap_or_default().trim().trim_matches('"')
+        let cell = self.cells.get(place).unwrap_or_default();
+        // After a blank, the parser takes quotes for text.
+        let unquoted = || cell.strip_prefix(' ')?.trim().strip_prefix('"')?.strip_suffix('"');
+        unquoted().unwrap_or(cell.trim())
     }
 
     pub fn text(&self, keys: &str) -> &str {

@@ -110,6 +110,7 @@ impl<'a> Joined<'a> {
         tables::kernels::Row {
             gpu: shape.gpu,
             dispatch_id: kernel.dispatch_id,
+            kernel_id: shape.kernel_id,
             name: shape.name.as_deref(),
             start_ns: self.time(kernel.period.start),
             duration_ns: kernel.period.duration,
@@ -156,6 +157,8 @@ impl<'a> Joined<'a> {
                 src_memory: copy.memories[0],
                 dst_gpu: copy.gpus[1],
                 dst_memory: copy.memories[1],
+                src_agent: copy.agents[0],
+                dst_agent: copy.agents[1],
                 start_ns: self.time(copy.period.start),
                 duration_ns: copy.period.duration,
                 submit_ns: self.time(origin.time),
@@ -181,6 +184,7 @@ impl<'a> Joined<'a> {
             correlation_id: call.correlation,
             range_id: range_id(self.nesting.around(call.thread, call.period)),
             result: call.result,
+            source_domain: call.source_domain.as_deref(),
             ..Default::default()
         })
     }
@@ -198,6 +202,8 @@ impl<'a> Joined<'a> {
                 duration_ns: range.period.duration.filter(|_| range.kind != "mark"),
                 status: range.period.status(if range.kind == "mark" { "ok" } else { "unfinished" }),
                 thread_id: range.thread,
+                correlation_id: range.correlation,
+                source_domain: range.source_domain.as_deref(),
             }
         })
     }
@@ -258,6 +264,9 @@ impl<'a> Joined<'a> {
             instruction: sample.instruction.as_deref(),
             exec_mask: sample.exec_mask,
             source: sample.source.as_deref(),
+            correlation_id: sample.correlation,
+            waves: sample.waves,
+            issued_reason: sample.issued_reason.as_deref(),
             ..Default::default()
         })
     }

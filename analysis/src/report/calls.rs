@@ -7,9 +7,9 @@ use gprofcollect_format::tables::api_calls;
 
 use super::distribution::Distribution;
 use super::names::Names;
-use super::scope::Scope;
 use super::table::Unit::{Count, Nanoseconds, Text};
 use super::table::{Table, row};
+use crate::scope::Scope;
 
 pub fn read(scope: &Scope<'_>) -> io::Result<Table> {
     let (mut names, mut groups) = (Names::default(), HashMap::<[u32; 2], (u64, Distribution)>::default());

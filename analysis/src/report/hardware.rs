@@ -7,10 +7,10 @@ use foldhash::HashMap;
 use gprofcollect_format::tables::{counter_samples, counters, kernel_symbols, pc_samples, source_lines};
 
 use super::names::Names;
-use super::scope::Scope;
 use super::table::Unit::{Count, Id, Kernel, Number, Share, Text};
 use super::table::{Table, ratio, row};
 use super::work::Work;
+use crate::scope::Scope;
 
 const STALLS_SHOWN: usize = 3;
 
@@ -67,12 +67,12 @@ pub fn counters(scope: &Scope<'_>, work: &Work) -> io::Result<Table> {
 
 pub fn samples(scope: &Scope<'_>) -> io::Result<Table> {
     // GPM's come from the hosts' monitors.
-    let mut sources = super::power::monitors(scope)?;
+    let mut sources = scope.monitors()?;
     sources.extend(scope.processes.iter().map(|process| (process.id, process.host.clone())));
     let (mut names, mut sums) = (Names::default(), BTreeMap::<_, (u64, u64, f64, f64)>::new());
     for (id, paths) in scope.dataset.files(counter_samples::TABLE)? {
         let Some(host) = sources.get(&id) else { continue };
-        super::scan::read_files(&paths, "gpu start_ns counter value", |batch| {
+        crate::scan::read_files(&paths, "gpu start_ns counter value", |batch| {
             let ([gpu, start], mut counters) = (batch.integers(["gpu", "start_ns"]), batch.texts("counter"));
             for row in
                 batch.rows().filter(|&row| scope.has_gpu(gpu.get(row)) && scope.has_time(start.get(row)))

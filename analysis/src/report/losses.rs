@@ -8,9 +8,9 @@ use gprofcollect_format::summary::{Losses, add_loss, counted, describe_loss};
 use gprofcollect_format::tables::{diagnostics, losses};
 use gprofcollect_format::writer::Recovery;
 
-use super::scope::Scope;
 use super::table::Unit::{Count, Text};
 use super::table::{Table, row};
+use crate::scope::Scope;
 
 const MAX_MESSAGES: usize = 100;
 

@@ -15,8 +15,6 @@ mod power;
 mod ranges;
 mod ranks;
 pub mod render;
-mod scan;
-mod scope;
 mod table;
 mod timeline;
 mod totals;
@@ -25,12 +23,12 @@ mod work;
 use std::io;
 
 use gprofcollect_format::dataset::Dataset;
+use gprofcollect_format::summary::{counted, duration};
 use regex_lite::Regex;
 
-pub use self::scope::Filter;
-use self::scope::Scope;
 pub use self::table::Table;
 use self::work::Work;
+use crate::scope::{Filter, Scope};
 
 /// The kernels that count as communication, unless another rule is given.
 pub const COMMUNICATION: &str = "(?i)nccl|rccl|msccl|nvshmem|rocshmem|deep_ep|cross_device_reduce";
@@ -85,6 +83,20 @@ pub fn rule(pattern: &str) -> Result<Regex, String> {
         .map_err(|error| format!("{error}; give a regular expression, such as nccl|my_exchange"))
 }
 
+fn headline(scope: &Scope<'_>, work: Option<&Work>) -> String {
+    let processes = counted(scope.processes.len() as u64, "process", "processes");
+    let filters =
+        if scope.is_narrowed() || !scope.filter.ranks.is_empty() { ", within the filters" } else { "" };
+    let Some(work) = work else { return format!("{processes}{filters}") };
+    format!(
+        "{} and {} over {}, from {processes} on {}{filters}",
+        counted(work.kernels.iter().map(|group| group.count).sum(), "kernel", "kernels"),
+        counted(work.copies.values().map(|copies| copies.count).sum(), "copy", "copies"),
+        duration(work.span.map_or(0, |[start, end]| end.abs_diff(start))),
+        counted(work.lanes.len() as u64, "GPU", "GPUs"),
+    )
+}
+
 /// An error is one line that names the cause.
 pub fn report(dataset: &Dataset, request: &Request<'_>) -> io::Result<Report> {
     let scope = Scope::new(dataset, request.filter)?;
@@ -116,6 +128,6 @@ pub fn report(dataset: &Dataset, request: &Request<'_>) -> io::Result<Report> {
         tables.push(Table { name: section.into(), ..table });
     }
     let (headline, activity) =
-        (scope.headline(needs_work.then_some(&work)), timeline::activity(&scope, &work));
+        (headline(&scope, needs_work.then_some(&work)), timeline::activity(&scope, &work));
     Ok(Report { headline, warnings, tables, activity, telemetry })
 }

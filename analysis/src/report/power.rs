@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use gprofcollect_format::tables::{monitors, telemetry};
+use gprofcollect_format::tables::telemetry;
 
 use super::charts::{BINS, Series};
-use super::scan::read_files;
-use super::scope::Scope;
 use super::table::Unit::{Count, Id, Number, Share, Text};
 use super::table::{Table, ratio, row};
+use crate::scan::read_files;
+use crate::scope::Scope;
 
 /// The columns that are plotted, with a title and what to divide by.
 const MEASURES: [(&str, &str, f64); 5] = [
@@ -61,24 +61,8 @@ fn joules(before: Reading, after: Reading) -> Option<f64> {
     Some(counted.map(|energy| energy as f64).or_else(integrated)? / 1e3)
 }
 
-/// The monitors of the chosen runs and ranks, with their hosts.
-pub fn monitors(scope: &Scope<'_>) -> io::Result<BTreeMap<i64, Option<String>>> {
-    let mut chosen = BTreeMap::new();
-    for (id, paths) in scope.dataset.files(monitors::TABLE)? {
-        read_files(&paths, "run_id host", |batch| {
-            let host = batch.rows().next().and_then(|row| batch.cell::<&str>("host", row)).map(String::from);
-            let is_of_run = scope.processes.is_empty()
-                || batch.rows().any(|row| scope.runs.contains(&batch.cell("run_id", row)));
-            let has_rank =
-                scope.filter.ranks.is_empty() || scope.processes.iter().any(|process| process.host == host);
-            chosen.extend((is_of_run && has_rank).then_some((id, host)));
-        })?;
-    }
-    Ok(chosen)
-}
-
 pub fn read(scope: &Scope<'_>, plots: &mut Vec<Series>) -> io::Result<Table> {
-    let (hosts, mut files) = (monitors(scope)?, scope.dataset.files(telemetry::TABLE)?);
+    let (hosts, mut files) = (scope.monitors()?, scope.dataset.files(telemetry::TABLE)?);
     files.retain(|id, _| hosts.contains_key(id));
     let [mut first, mut last] = [i64::MAX, i64::MIN];
     read_files(files.values().flatten(), "time_ns", |batch| {

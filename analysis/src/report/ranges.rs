@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use foldhash::HashMap;
 
 use super::names::Names;
-use super::scan::read_files;
 use super::table::Unit::{Count, Nanoseconds, Text};
 use super::table::{Table, row};
 use super::work::Event;
+use crate::scan::read_files;
 
 const NONE: u32 = u32::MAX;
 /// Also ends a loop of parents, in a damaged dataset.
@@ -53,6 +53,11 @@ fn find(instances: &[Instance], id: i64) -> Option<u32> {
     place.try_into().ok()
 }
 
+/// PyTorch's `emit_nvtx` numbers each operator, as in `aten::mm, seq = 4, op_id = 17`.
+fn without_serial(name: &str) -> &str {
+    [", seq = ", ", op_id = "].iter().fold(name, |name, mark| name.split(mark).next().unwrap_or(name))
+}
+
 impl Ranges {
     /// In place of the last host's.
     pub fn load<'a>(&mut self, files: impl Iterator<Item = (usize, &'a Vec<PathBuf>)>) -> io::Result<()> {
@@ -63,7 +68,7 @@ impl Ranges {
                 let ([id, parent], mut names) =
                     (batch.integers(["range_id", "parent_id"]), batch.texts("name"));
                 instances.extend(batch.rows().filter_map(|row| {
-                    let name = names.get(row, |text| self.names.id(text));
+                    let name = names.get(row, |text| self.names.id(text.map(without_serial)));
                     Some(Instance {
                         id: id.get(row)?,
                         end: parent.get(row).unwrap_or(i64::MIN),

@@ -9,11 +9,11 @@ use gprofcollect_format::summary::duration;
 use gprofcollect_format::tables::collectives;
 
 use super::names::Names;
-use super::scope::Scope;
 use super::table::Unit::{Bytes, BytesPerSecond, Count, Id, Nanoseconds, Text};
 use super::table::{Cell, Table, ratio, row};
 use super::work::Work;
 use crate::import::operation;
+use crate::scope::Scope;
 
 /// A start, a duration, and the bytes or -1.
 type Arrival = [i64; 3];

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::charts::{Activity, BINS};
 use super::distribution::Distribution;
-use super::scope::Scope;
 use super::table::Unit::{Count, Id, Kernel, Nanoseconds, Share, Text};
 use super::table::{Cell, Table, Unit, ratio, row};
 use super::work::{Event, Work};
+use crate::scope::Scope;
 
 const SHORT_KERNEL_NS: i64 = 10_000;
 const GAPS_KEPT: usize = 20;

@@ -16,9 +16,9 @@ use super::Request;
 use super::distribution::Distribution;
 use super::names::Names;
 use super::ranges::Ranges;
-use super::scan::{Batch, Opened};
-use super::scope::Scope;
 use super::timeline::Lane;
+use crate::scan::{Batch, Opened};
+use crate::scope::Scope;
 
 const COLUMNS: &str = "gpu device_id start_ns duration_ns submit_ns range_id dispatch_id name kind bytes";
 const GEOMETRY: [&str; 6] = ["grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"];
@@ -134,7 +134,7 @@ impl Work {
                 .flat_map(|(process, paths)| paths.iter().map(move |path| (process, path)))
             {
                 let file = Opened::new(path)?;
-                for group in file.groups() {
+                for group in file.groups().filter(|&group| scope.may_have_time(&file, group, "start_ns")) {
                     let piece = Piece { path, group, process, is_kernels: *is_kernels };
                     let start = reader.count(&file, piece)?;
                     by_host

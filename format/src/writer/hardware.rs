@@ -104,10 +104,9 @@ impl Join {
             issued: measured(record.issued).map(|issued| issued != 0),
             stall_reason: filled(stall_reason),
             instruction_type: filled(instruction_type),
-            instruction: None,
-            source: None,
             exec_mask: measured(record.shader_engine).map(|_| record.exec_mask as i64),
             shader_engine: measured(record.shader_engine),
+            ..Default::default()
         });
     }
 

@@ -166,6 +166,7 @@ pub fn copy<'a>(record: &Transfer, work: &'a Work<'_>) -> copies::Row<'a> {
         graph_id: known(details.graph_id),
         graph_node_id: known(details.graph_node_id),
         capture_range: work.capture_range.as_deref(),
+        ..Default::default()
     }
 }
 
@@ -183,6 +184,7 @@ pub fn call<'a>(process: &Process, record: &Call, text: &'a str) -> api_calls::R
         range_id: known(record.origin.range_id),
         result: measured(record.result),
         args: Some(args).filter(|args| !args.is_empty()),
+        source_domain: None,
     }
 }
 
@@ -198,6 +200,7 @@ pub fn range<'a>(process: &Process, record: &Range, domain: &'a str, name: &'a s
         duration_ns: duration(record.origin.time, record.end),
         status: status(record.end != 0 || record.kind == RangeKind::MARK),
         thread_id: known(record.origin.thread_id),
+        ..Default::default()
     }
 }
 

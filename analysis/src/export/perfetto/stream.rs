@@ -1,0 +1,106 @@
+//! Writes packets. A track or a text is defined when it is first used.
+
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+use prost::Message;
+
+use super::proto::{self, Annotation, Event, Interned, Packet, Text, Track};
+
+/// A program can give each range a new name, so past this many bytes the texts are forgotten.
+const MAX_TEXT_BYTES: usize = 16 << 20;
+const BYTES_PER_TEXT: usize = 64;
+
+#[derive(Clone, Copy)]
+enum Use {
+    EventName,
+    AnnotationName,
+    AnnotationText,
+}
+
+pub struct Stream<'a> {
+    output: &'a mut dyn Write,
+    buffer: Vec<u8>,
+    tracks: HashMap<(Option<u64>, String), u64>,
+    /// For each use.
+    texts: [HashMap<Box<str>, u64>; 3],
+    text_bytes: usize,
+    /// What the next packet defines.
+    interned: Option<Interned>,
+    is_cleared: bool,
+    flows: u64,
+}
+
+impl<'a> Stream<'a> {
+    pub fn new(output: &'a mut dyn Write) -> Self {
+        let (buffer, tracks, texts) = Default::default();
+        Self { output, buffer, tracks, texts, text_bytes: 0, interned: None, is_cleared: true, flows: 0 }
+    }
+
+    fn write(&mut self, packet: Packet) -> io::Result<()> {
+        let flags = if std::mem::take(&mut self.is_cleared) { proto::STATE_CLEARED } else { 0 };
+        let packet = Packet { sequence: 1, flags: flags | packet.flags, ..packet };
+        self.buffer.clear();
+        proto::Trace { packet: Some(packet) }.encode(&mut self.buffer)?;
+        self.output.write_all(&self.buffer)
+    }
+
+    /// The track at the end of a path of names.
+    pub fn track(&mut self, path: &[&str], is_counter: bool) -> io::Result<u64> {
+        let mut parent = None;
+        for (depth, &name) in (1..).zip(path) {
+            let next = self.tracks.len() as u64 + 1;
+            let id = *self.tracks.entry((parent, name.into())).or_insert(next);
+            if id == next {
+                let counter = (is_counter && depth == path.len()).then_some(proto::Counter {});
+                let track = Some(Track { id, name: name.into(), parent, counter });
+                self.write(Packet { track, ..Packet::default() })?;
+            }
+            parent = Some(id);
+        }
+        Ok(parent.unwrap_or_default())
+    }
+
+    fn text(&mut self, text: &str, usage: Use) -> u64 {
+        let known = &mut self.texts[usage as usize];
+        known.get(text).copied().unwrap_or_else(|| {
+            let (id, interned) = (known.len() as u64 + 1, self.interned.get_or_insert_default());
+            let lists =
+                [&mut interned.event_names, &mut interned.annotation_names, &mut interned.annotation_texts];
+            lists[usage as usize].push(Text { id, text: text.into() });
+            known.insert(text.into(), id);
+            self.text_bytes += text.len() + BYTES_PER_TEXT;
+            id
+        })
+    }
+
+    /// For the next event, as are annotations.
+    pub fn name(&mut self, name: &str) -> Option<u64> {
+        Some(self.text(name, Use::EventName))
+    }
+
+    pub fn integer(&mut self, name: &str, value: i64) -> Annotation {
+        Annotation { name_id: self.text(name, Use::AnnotationName), integer: Some(value), text_id: None }
+    }
+
+    pub fn words(&mut self, name: &str, value: &str) -> Annotation {
+        let text_id = Some(self.text(value, Use::AnnotationText));
+        Annotation { name_id: self.text(name, Use::AnnotationName), integer: None, text_id }
+    }
+
+    pub fn new_flow(&mut self) -> u64 {
+        self.flows += 1;
+        self.flows
+    }
+
+    pub fn event(&mut self, time: i64, event: Event) -> io::Result<()> {
+        let timestamp =
+            Some(time.try_into().map_err(|_| io::Error::other("Perfetto has no times before 0"))?);
+        let (event, interned) = (Some(event), self.interned.take());
+        self.write(Packet { timestamp, event, interned, flags: proto::NEEDS_STATE, ..Packet::default() })?;
+        if self.text_bytes > MAX_TEXT_BYTES {
+            (self.texts, self.text_bytes, self.is_cleared) = (Default::default(), 0, true);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,18 @@
+-- What views.sql needs, in DuckDB's dialect. _spark.py has the same for Spark.
+
+-- The limit ends a loop of parents in a damaged dataset.
+CREATE VIEW range_ancestors AS
+WITH RECURSIVE chain AS (
+    SELECT process_id, range_id, range_id AS ancestor_id, parent_id, 0::BIGINT AS distance FROM ranges
+    UNION ALL
+    SELECT c.process_id, c.range_id, r.range_id, r.parent_id, c.distance + 1
+    FROM chain c JOIN ranges r ON r.process_id = c.process_id AND r.range_id = c.parent_id
+    WHERE c.distance < 1023
+)
+SELECT process_id, range_id, ancestor_id, distance FROM chain;
+
+-- A view has to know its columns.
+CREATE TYPE counter_name AS ENUM (SELECT DISTINCT counter FROM counters WHERE counter IS NOT NULL ORDER BY 1);
+
+CREATE VIEW counter_sums AS
+PIVOT counters ON counter IN counter_name USING sum(value) GROUP BY process_id, dispatch_id;
