@@ -5,8 +5,10 @@ use std::time::SystemTime;
 
 use gprofcollect_format::tables::TABLES;
 
+use crate::figures::Target::AtMost;
+use crate::figures::row;
 use crate::trial::{Mode, Platform, Trial};
-use crate::{interleaved, median, verdict};
+use crate::{interleaved, median};
 
 const CHILDREN: usize = 200;
 const ROUNDS: usize = 11;
@@ -48,18 +50,10 @@ pub fn run() {
         [Mode::Untraced, Mode::Run, Mode::Preload].map(|mode| move || sample(mode));
     let [untraced, run, preload] = interleaved(ROUNDS, [&mut untraced, &mut run, &mut preload]);
     let base = median(untraced.iter().map(|sample| sample.ms));
-    println!("child ({}): untraced {base:.2} ms from spawn to exit", Platform::Host.label(""));
-    for (name, samples) in [("run", run), ("preload", preload)] {
-        let added = median(samples.iter().zip(&untraced).map(|(traced, base)| traced.ms - base.ms));
-        println!(
-            "  {name}: adds {added:.2} ms, {:.2} times the untraced; target 1 ms: {}",
-            added / base,
-            verdict(added <= 1.0)
-        );
-        println!(
-            "    no thread: {}; no file: {}",
-            verdict(samples.iter().all(|sample| sample.threads == 1)),
-            verdict(samples.iter().all(|sample| !sample.made_a_file))
-        );
-    }
+    let clean = |sample: &Sample| sample.threads == 1 && !sample.made_a_file;
+    assert!(run.iter().chain(&preload).all(clean), "a child started a thread, or made a file");
+    let added = [run, preload]
+        .map(|samples| median(samples.iter().zip(&untraced).map(|(traced, base)| traced.ms - base.ms)));
+    let beside = format!("{base:.2} ms untraced; no thread and no file");
+    row("Added to a child that uses no GPU: `run`; preload", "none", &added, "ms", AtMost(1.0), &beside);
 }

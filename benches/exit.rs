@@ -1,8 +1,10 @@
 //! How long the end of a program is held up, after a short run and after a long one.
 
+use crate::figures::Target::AtMost;
+use crate::figures::row;
 use crate::job::{Ended, Job};
 use crate::trial::{Mode, Platform};
-use crate::{interleaved, median, verdict};
+use crate::{interleaved, median};
 
 /// Kernels and rounds. The long run goes round the pool many times, and ends with the writer still busy.
 const RUNS: [(u64, usize); 2] = [(100, 7), (1_000_000, 3)];
@@ -19,16 +21,18 @@ pub fn run() {
             let [mut untraced, mut run, mut preload] = [Mode::Untraced, Mode::Run, Mode::Preload]
                 .map(|mode| move || sample(platform, mode, kernels));
             let [untraced, run, preload] = interleaved(rounds, [&mut untraced, &mut run, &mut preload]);
-            println!(
-                "exit ({}): after {kernels} kernels, untraced {:.0} ms",
-                platform.label(&run[0].backend),
-                median(untraced.iter().map(|ended| ended.exit)) * 1e3
+            let label = platform.label(&run[0].backend);
+            let added = [run, preload].map(|samples| {
+                1e3 * median(samples.iter().zip(&untraced).map(|(traced, base)| traced.exit - base.exit))
+            });
+            row(
+                &format!("Added to the exit after {kernels} kernels: `run`; preload"),
+                &label,
+                &added,
+                "ms",
+                AtMost(250.0),
+                "",
             );
-            for (name, samples) in [("run", run), ("preload", preload)] {
-                let added =
-                    median(samples.iter().zip(&untraced).map(|(traced, base)| traced.exit - base.exit)) * 1e3;
-                println!("  {name}: adds {added:.0} ms; target 250 ms: {}", verdict(added <= 250.0));
-            }
         }
     }
 }

@@ -3,9 +3,10 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use crate::figures::Target::AtMost;
+use crate::figures::row;
 use crate::job::Job;
 use crate::trial::{Mode, Platform};
-use crate::verdict;
 
 /// Lets the last records be committed, and the pollers slow down.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -24,9 +25,7 @@ pub fn run() {
         let [untraced, run, preload] = [0, 1, 2]
             .map(|job| (jobs[job].cpu_seconds() - before[job]) / began.elapsed().as_secs_f64() * 100.0);
         let [_, ended, _] = jobs.map(Job::end);
-        println!("idle ({}): untraced {untraced:.2}% of a core", platform.label(&ended.backend));
-        for (name, added) in [("run", run - untraced), ("preload", preload - untraced)] {
-            println!("  {name}: adds {added:.2}%; target 0.5%: {}", verdict(added < 0.5));
-        }
+        let (added, label) = ([run - untraced, preload - untraced], platform.label(&ended.backend));
+        row("CPU while idle: `run`; preload", &label, &added, "% of a core", AtMost(0.5), "");
     }
 }

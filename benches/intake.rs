@@ -6,9 +6,12 @@ use std::process::Command;
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::tables::losses;
 
-use crate::{GPROFCOLLECT, interleaved, median, rig, verdict};
+use crate::figures::Target::{AtLeast, AtMost};
+use crate::figures::row;
+use crate::{GPROFCOLLECT, interleaved, median, rig};
 
 const RECORDS: u64 = 5_000_000;
+const LABEL: &str = "cupti, stand-in";
 const ROUNDS: usize = 5;
 const LONG_RUN: u64 = 100_000_000;
 
@@ -30,7 +33,7 @@ fn sample(records: u64, traced: bool) -> Sample {
         // A dropped record would be cheap for the wrong reason. Waiting takes no CPU time.
         command.args(["run", "--on-full", "block", "-o"]).arg(dataset.path()).arg(stand_in("bin/intake"));
     } else {
-        command.env("CUDA_INJECTION64_PATH", stand_in("lib/libdiscard.so"));
+        command.env("CUDA_INJECTION64_PATH", stand_in("lib/libdiscard_cupti.so"));
     }
     let output =
         command.arg(records.to_string()).env("LD_LIBRARY_PATH", stand_in("driver")).output().unwrap();
@@ -52,21 +55,31 @@ fn sample(records: u64, traced: bool) -> Sample {
 pub fn run() {
     let [discarding, traced] =
         interleaved(ROUNDS, [&mut || sample(RECORDS, false), &mut || sample(RECORDS, true)]);
+    let added = |figure: fn(&Sample) -> f64| {
+        median(traced.iter().zip(&discarding).map(|(ours, base)| figure(ours) - figure(base)))
+    };
+    let shares = [added(|sample| sample.launch_ns), added(|sample| sample.intake_ns)];
+    let beside = format!(
+        "{:.0} ns a launch under that tool",
+        median(discarding.iter().map(|sample| sample.launch_ns))
+    );
+    row(
+        "CPU beyond a tool that discards: launching thread; CUPTI's thread",
+        LABEL,
+        &shares,
+        "ns a kernel",
+        AtMost(100.0),
+        &beside,
+    );
     let rate = 1e3 / median(traced.iter().map(|sample| sample.intake_ns));
-    println!(
-        "intake (CUPTI backend, stand-in): {rate:.1} million records a second of one core; target 5: {}",
-        verdict(rate >= 5.0)
-    );
-    let added =
-        median(traced.iter().zip(&discarding).map(|(traced, base)| traced.launch_ns - base.launch_ns));
-    println!(
-        "  the launching thread takes {added:.0} ns a launch more than under a tool that discards buffers"
-    );
+    row("Intake on one core", LABEL, &[rate], "million records a second", AtLeast(5.0), "");
     let [early, late] = sample(LONG_RUN, true).peaks;
-    println!(
-        "  peak memory: {early:.1} MiB after 10 million records and {late:.1} after 100, {:.2} times; target 1.1: {}",
-        late / early,
-        verdict(late <= 1.1 * early)
+    row(
+        "Peak memory from 10 to 100 million records",
+        LABEL,
+        &[late / early],
+        "times",
+        AtMost(1.1),
+        &format!("{late:.0} MiB at the end"),
     );
-    println!("  under the tool that discards: {:.1} MiB", discarding[0].peaks[1]);
 }

@@ -1,27 +1,44 @@
-//! What tracing adds to a launch, on each real runtime of the rig over the emulated driver.
+//! What tracing adds to a loop of launches, on the real HIP over the emulated driver.
+
+use std::time::Duration;
 
 use gprofcollect_format::tables::{api_calls, kernels};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 
+use crate::figures::Target::AtMost;
+use crate::figures::{number, row};
 use crate::trial::{HIP, Mode, Platform, Trial};
-use crate::{interleaved, kernel_bytes, median, verdict};
+use crate::{interleaved, kernel_bytes, median, rig};
 
 const LAUNCHES: u64 = 500_000;
 const WARM_UP: u64 = 1000;
 const ROUNDS: usize = 21;
 const PAUSED: (&str, &str) = ("GPROFCOLLECT_START_PAUSED", "1");
+const SDK: (&str, &str) = ("GPROFCOLLECT_BACKEND", "sdk");
 
+/// For each launch, in nanoseconds.
 struct Sample {
+    /// Of the launching thread.
     cpu: f64,
+    /// Of every thread and process, from start to exit, but for the emulator's and the runtime's own threads.
+    all_cpu: f64,
     wall: f64,
     bytes: f64,
     calls: u64,
     backend: String,
 }
 
-fn sample(stack: &Platform, mode: Mode, variables: &[(&str, &str)]) -> Sample {
-    let trial = Trial::new(mode);
+fn cpu_of_children() -> Duration {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds() as u64)
+}
+
+fn sample_of(launches: u64, stack: &Platform, mode: Mode, variables: &[(&str, &str)]) -> Sample {
+    let (trial, before) = (Trial::new(mode), cpu_of_children());
     let mut command = trial.command(stack, "workload");
-    let output = command.args(["bench", &LAUNCHES.to_string()]).envs(variables.to_vec()).output().unwrap();
+    let output = command.args(["bench", &launches.to_string()]).envs(variables.to_vec()).output().unwrap();
+    let all_cpu = (cpu_of_children() - before).as_nanos() as f64 / launches as f64;
     assert!(output.status.success(), "{output:?}");
     if variables.contains(&PAUSED) {
         assert!(
@@ -29,16 +46,20 @@ fn sample(stack: &Platform, mode: Mode, variables: &[(&str, &str)]) -> Sample {
             "it was not paused, or not attached"
         );
     } else {
-        trial.assert_has(kernels::TABLE, LAUNCHES + WARM_UP);
+        trial.assert_has(kernels::TABLE, launches + WARM_UP);
     }
 
     let text = String::from_utf8(output.stdout).unwrap();
+    let has_tool =
+        variables.iter().any(|variable| ["HSA_TOOLS_LIB", "ROCP_TOOL_LIBRARIES"].contains(&variable.0));
+    assert_eq!(text.contains("intercepted=1"), has_tool);
     let field =
-        |name| text.split_whitespace().find_map(|word| word.strip_prefix(name)?.parse().ok()).unwrap();
+        |name| text.split_whitespace().find_map(|word| word.strip_prefix(name)?.parse::<f64>().ok()).unwrap();
     let bytes =
         (mode != Mode::Untraced).then(|| kernel_bytes(trial.dataset()) / trial.rows(kernels::TABLE) as f64);
     Sample {
         cpu: field("thread_cpu="),
+        all_cpu: all_cpu - field("runtime_threads_cpu="),
         wall: field("wall_with_sync="),
         bytes: bytes.unwrap_or_default(),
         calls: trial.rows(api_calls::TABLE),
@@ -46,15 +67,27 @@ fn sample(stack: &Platform, mode: Mode, variables: &[(&str, &str)]) -> Sample {
     }
 }
 
+fn sample(stack: &Platform, mode: Mode, variables: &[(&str, &str)]) -> Sample {
+    sample_of(LAUNCHES, stack, mode, variables)
+}
+
 /// Round by round, since the machine's speed drifts by more than is being measured.
+fn paired(samples: &[Sample], base: &[Sample], compare: impl Fn(&Sample, &Sample) -> f64) -> f64 {
+    median(samples.iter().zip(base).map(|(sample, base)| compare(sample, base)))
+}
+
 fn added_cpu(samples: &[Sample], base: &[Sample]) -> f64 {
-    median(samples.iter().zip(base).map(|(sample, base)| sample.cpu - base.cpu))
+    paired(samples, base, |sample, base| sample.cpu - base.cpu)
+}
+
+fn cpu(samples: &[Sample]) -> String {
+    number(median(samples.iter().map(|sample| sample.cpu)))
 }
 
 /// What a collector adds that is attached and does not record.
 pub fn paused() {
     let (hsa, sdk) = (Platform::Amd(HIP.into()), Platform::Amd("rocm".into()));
-    if hsa.is_built("paused") {
+    if hsa.is_built("A launch while paused") {
         let run = |mode, variables| sample(&hsa, mode, variables);
         let [untraced, recording, paused] = interleaved(
             ROUNDS,
@@ -63,34 +96,34 @@ pub fn paused() {
             }],
         );
         let [whole, part] = [&recording, &paused].map(|samples| added_cpu(samples, &untraced));
-        let label = hsa.label(&paused[0].backend);
-        println!(
-            "paused ({label}): adds {part:.0} ns a launch, and recording {whole:.0} ns; target half: {}",
-            verdict(part <= whole / 2.0)
+        let (label, beside) =
+            (hsa.label(&paused[0].backend), format!("{part:.0} ns; recording {whole:.0} ns"));
+        row(
+            "CPU added to a launch while paused",
+            &label,
+            &[part / whole],
+            "of what recording adds",
+            AtMost(0.5),
+            &beside,
         );
     }
-    if sdk.is_built("paused") {
+    if sdk.is_built("A launch before the first window, on the real sdk") {
         let run = |mode, variables| sample(&sdk, mode, variables);
         let [untraced, waiting] = interleaved(
             ROUNDS / 3,
-            [&mut || run(Mode::Untraced, &[]), &mut || {
-                run(Mode::Run, &[PAUSED, ("GPROFCOLLECT_BACKEND", "sdk")])
-            }],
+            [&mut || run(Mode::Untraced, &[]), &mut || run(Mode::Run, &[PAUSED, SDK])],
         );
-        let (added, base) =
-            (added_cpu(&waiting, &untraced), median(untraced.iter().map(|sample| sample.cpu)));
-        let label = sdk.label(&waiting[0].backend);
-        println!(
-            "not started ({label}): adds {added:.0} ns to a launch of {base:.0} ns; target nothing, within 5%: {}",
-            verdict(added <= base / 20.0)
-        );
+        let (ratio, label) =
+            (paired(&waiting, &untraced, |a, b| a.cpu / b.cpu), sdk.label(&waiting[0].backend));
+        row("A launch before the first window", &label, &[ratio], "times the untraced", AtMost(1.05), "");
     }
 }
 
 /// What `--trace launches` adds to the default.
 pub fn calls() {
+    const WHAT: &str = "CPU that `--trace +launches` adds to a launch";
     let stack = Platform::Amd(HIP.into());
-    if !stack.is_built("calls") {
+    if !stack.is_built(WHAT) {
         return;
     }
     let traced = |trace| {
@@ -98,37 +131,84 @@ pub fn calls() {
     };
     let [default, launches] = interleaved(ROUNDS, [&mut || traced(""), &mut || traced("+launches")]);
     assert!(launches.iter().all(|sample| sample.calls >= LAUNCHES + WARM_UP), "a launch has no call");
-    let (added, base) = (added_cpu(&launches, &default), median(default.iter().map(|sample| sample.cpu)));
-    println!(
-        "calls ({}): --trace launches adds {added:.0} ns a call, {:.2} times the default's {base:.0} ns; target 250 ns: {}",
-        stack.label(&launches[0].backend),
-        added / base,
-        verdict(added <= 250.0)
+    let (label, beside) = (stack.label(&launches[0].backend), format!("{} ns without it", cpu(&default)));
+    row(WHAT, &label, &[added_cpu(&launches, &default)], "ns", AtMost(250.0), &beside);
+}
+
+/// Our share on the sdk, whose own cost is in both.
+pub fn sdk_share() {
+    const WHAT: &str = "CPU added to a launch, beyond a tool that discards";
+    let (stack, tool) =
+        (Platform::SdkStandIn, rig().join("sdk-standin/1.0/libdiscard_sdk.so").display().to_string());
+    if !stack.is_built(WHAT) {
+        return;
+    }
+    let run = |mode, variable| sample_of(LAUNCHES / 5, &stack, mode, &[variable]);
+    let [discarding, ours] = interleaved(
+        2 * ROUNDS,
+        [&mut || run(Mode::Untraced, ("ROCP_TOOL_LIBRARIES", &tool)), &mut || run(Mode::Run, SDK)],
     );
+    let beside = format!("{} ns under that tool", cpu(&discarding));
+    row(WHAT, &stack.label(&ours[0].backend), &[added_cpu(&ours, &discarding)], "ns", AtMost(100.0), &beside);
+}
+
+/// Kernels that take longer than their launches.
+pub fn busy() {
+    const WHAT: &str = "10 µs kernels back to back: `run`; preload";
+    let stack = &Platform::Amd(HIP.into());
+    if !stack.is_built(WHAT) {
+        return;
+    }
+    let [mut untraced, mut run, mut preload] = [Mode::Untraced, Mode::Run, Mode::Preload]
+        .map(|mode| move || sample_of(LAUNCHES / 5, stack, mode, &[("SOFTKFD_KERNEL_NS", "10000")]));
+    let [untraced, run, preload] = interleaved(ROUNDS / 2, [&mut untraced, &mut run, &mut preload]);
+    let slower =
+        [&run, &preload].map(|samples| paired(samples, &untraced, |a, b| 100.0 * (a.wall / b.wall - 1.0)));
+    let beside = format!("{:.0} ns a kernel untraced", median(untraced.iter().map(|sample| sample.wall)));
+    row(WHAT, &stack.label(&run[0].backend), &slower, "% slower", AtMost(1.0), &beside);
 }
 
 pub fn run() {
+    let tool = rig().join("host/libpass_through.so").display().to_string();
     for stack in &Platform::stacks() {
-        let contender = |mode| move || sample(stack, mode, &[]);
-        let [mut untraced, mut run, mut preload] = [Mode::Untraced, Mode::Run, Mode::Preload].map(contender);
-        let [untraced, run, preload] = interleaved(ROUNDS, [&mut untraced, &mut run, &mut preload]);
-        let middle = |samples: &[Sample], of: fn(&Sample) -> f64| median(samples.iter().map(of));
-        let (base, base_wall) =
-            (middle(&untraced, |sample| sample.cpu), middle(&untraced, |sample| sample.wall));
-        println!("launch ({}): untraced {base:.0} ns of CPU", stack.label(&run[0].backend));
-        for (name, samples) in [("run", run), ("preload", preload)] {
-            let added = added_cpu(&samples, &untraced);
-            let bytes = middle(&samples, |sample| sample.bytes);
-            println!(
-                "  {name}: adds {added:.0} ns, {:.2} times the untraced launch; target 400 ns: {}",
-                added / base,
-                verdict(added <= 400.0)
-            );
-            println!(
-                "    wall time {:.2} times the untraced; {bytes:.1} bytes a kernel; target 20: {}",
-                middle(&samples, |sample| sample.wall) / base_wall,
-                verdict(bytes <= 20.0)
-            );
+        // The floor is built on that release's headers.
+        let has_floor = matches!(stack, Platform::Amd(name) if name == HIP);
+        let floor = [("HSA_TOOLS_LIB", &*tool)];
+        let [mut untraced, mut run, mut preload] =
+            [Mode::Untraced, Mode::Run, Mode::Preload].map(|mode| move || sample(stack, mode, &[]));
+        let mut passing = || sample(stack, Mode::Untraced, &floor[..has_floor.into()]);
+        let [untraced, passing, run, preload] =
+            interleaved(ROUNDS, [&mut untraced, &mut passing, &mut run, &mut preload]);
+        let label = stack.label(&run[0].backend);
+        let show = |what: &str, figure: &dyn Fn(&[Sample]) -> f64, unit, target, beside: &str| {
+            row(
+                &format!("{what}: `run`; preload"),
+                &label,
+                &[figure(&run), figure(&preload)],
+                unit,
+                target,
+                beside,
+            )
+        };
+        let beside = format!("{} ns untraced", cpu(&untraced));
+        show(
+            "CPU added to the launching thread",
+            &|ours| added_cpu(ours, &untraced),
+            "ns",
+            AtMost(400.0),
+            &beside,
+        );
+        if !has_floor {
+            continue;
         }
+        let beside = format!("pass-through adds {:.0} ns", added_cpu(&passing, &untraced));
+        show("Of that, above pass-through", &|ours| added_cpu(ours, &passing), "ns", AtMost(100.0), &beside);
+        let ratio = |samples: &[Sample]| paired(samples, &untraced, |a, b| a.wall / b.wall);
+        let beside = format!("pass-through {}", number(ratio(&passing)));
+        show("Launch loop with sync", &ratio, "times the untraced", AtMost(1.4), &beside);
+        let all = |ours: &[Sample]| paired(ours, &untraced, |a, b| a.all_cpu - b.all_cpu);
+        show("CPU of all our threads, with the writer", &all, "ns a kernel", AtMost(1000.0), "");
+        let bytes = |ours: &[Sample]| median(ours.iter().map(|sample| sample.bytes));
+        show("File size, launch loop", &bytes, "bytes a kernel", AtMost(12.0), "");
     }
 }

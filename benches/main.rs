@@ -1,13 +1,17 @@
 //! `cargo bench [-- NAME...]`. The names and the method are in `docs/performance.md`.
 
+mod answers;
 mod child;
 mod exit;
+mod figures;
 mod idle;
 mod intake;
 mod job;
 mod launch;
+mod lttng;
 mod memory;
 mod pool;
+mod replay;
 mod samples;
 mod sdk;
 mod telemetry;
@@ -47,24 +51,25 @@ fn kernel_bytes(dataset: &Path) -> f64 {
     files.map(|file| file.unwrap().metadata().unwrap().len() as f64).sum()
 }
 
-fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "MISSED" }
-}
-
 const BENCHMARKS: &[(&str, fn())] = &[
     ("pool", pool::run),
-    ("writer", writer::run),
-    ("samples", samples::run),
     ("launch", launch::run),
+    ("busy", launch::busy),
     ("calls", launch::calls),
     ("paused", launch::paused),
     ("intake", intake::run),
+    ("share", launch::sdk_share),
     ("sdk", sdk::run),
+    ("writer", writer::run),
+    ("replay", replay::run),
+    ("samples", samples::run),
     ("memory", memory::run),
     ("exit", exit::run),
     ("child", child::run),
     ("idle", idle::run),
     ("telemetry", telemetry::run),
+    ("import", answers::import),
+    ("large", answers::large),
 ];
 
 fn main() {
@@ -74,9 +79,11 @@ fn main() {
         eprintln!("there is no benchmark {unknown}; choose from {}", names.join(", "));
         std::process::exit(2);
     }
+    figures::begin();
     for (name, run) in BENCHMARKS {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
             run();
         }
     }
+    chosen.is_empty().then(figures::end);
 }

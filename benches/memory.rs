@@ -1,8 +1,9 @@
 //! Whether memory stays flat in a long run in which no range's name comes twice.
 
+use crate::figures::Target::AtMost;
+use crate::figures::row;
 use crate::job::{Job, pool_mib};
 use crate::trial::{Mode, Platform};
-use crate::verdict;
 
 const KERNELS: u64 = 50_000_000;
 
@@ -21,23 +22,14 @@ pub fn run() {
             job.peak_mib()
         });
         let ended = job.end();
-        println!(
-            "memory ({}): peaks under run, after {short} kernels and after {long}",
-            platform.label(&ended.backend)
+        let (label, what) = (
+            platform.label(&ended.backend),
+            format!("Peak memory from {short} to {long} kernels: program; launcher"),
         );
-        for (name, (early, late)) in ["program", "launcher"].iter().zip(early.into_iter().zip(late)) {
-            println!(
-                "  {name}: {early:.1} and {late:.1} MiB, {:.2} times; target 1.1: {}",
-                late / early,
-                verdict(late <= 1.1 * early)
-            );
-        }
+        let beside = format!("{:.0} and {:.0} MiB at the end", late[0], late[1]);
+        row(&what, &label, &[late[0] / early[0], late[1] / early[1]], "times", AtMost(1.1), &beside);
         let beyond = late[0] - untraced - pool_mib();
-        println!(
-            "  program, beyond the untraced {untraced:.1} MiB and the pool: {beyond:.1} MiB; target 16: {}",
-            verdict(beyond <= 16.0)
-        );
-        let exit_ms = ended.exit * 1e3;
-        println!("  exit after that run: {exit_ms:.0} ms; target 250 ms: {}", verdict(exit_ms <= 250.0));
+        row("The program's memory, beyond its own and the pool", &label, &[beyond], "MiB", AtMost(16.0), "");
+        row("Exit after that run", &label, &[1e3 * ended.exit], "ms", AtMost(250.0), "");
     }
 }

@@ -1,56 +1,98 @@
-//! Fetch, fill 96 bytes and release, against a bare store into a ring of the same size.
+//! Recording 96 bytes: against a bare store into a ring and, with a timestamp, against LTTng-UST.
 
 use std::hint::black_box;
+use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 use std::time::Instant;
 
+use gprofcollect_format::clock;
 use gprofcollect_format::pool::{Config, Drainer, Kind, Pool};
 
-use crate::{interleaved, median, verdict};
+use crate::figures::Target::{AtLeast, AtMost};
+use crate::figures::{not_measured, number, row};
+use crate::lttng::Session;
+use crate::{interleaved, median};
 
 const KIND: Kind = Kind::new(0);
 /// Nearly fills the default pool, so that nothing is dropped and no drainer competes for a core.
 const BURST: u64 = 200_000;
 const BURSTS: u64 = 10;
+const ROUNDS: usize = 15;
 
-/// Nanoseconds per call of `store`. `between` is not timed.
-fn time(mut store: impl FnMut(&[u64; 12]), mut between: impl FnMut()) -> f64 {
-    let burst = |_| {
-        let start = Instant::now();
-        (0..BURST).for_each(|n| store(black_box(&[n; 12])));
-        let elapsed = start.elapsed().as_nanos();
-        between();
-        elapsed
+/// Nanoseconds for each call of `store`.
+fn time(count: u64, mut store: impl FnMut(u64)) -> f64 {
+    let start = Instant::now();
+    (0..count).for_each(&mut store);
+    start.elapsed().as_nanos() as f64 / count as f64
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> f64 {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    sum / count
+}
+
+/// The threads share each burst.
+fn pooled(pool: &Pool, drainer: &mut Drainer, threads: u64, record: impl Fn(u64) -> [u64; 12] + Sync) -> f64 {
+    let start = Barrier::new(threads as usize);
+    let produce = || {
+        let mut producer = pool.producer();
+        start.wait();
+        time(BURST / threads, |n| producer.fetch(KIND, black_box(&record(n)), b"").unwrap().release())
     };
-    (0..BURSTS).map(burst).sum::<u128>() as f64 / (BURST * BURSTS) as f64
+    mean((0..BURSTS).map(|_| {
+        let ns = thread::scope(|scope| {
+            let others: Vec<_> = (1..threads).map(|_| scope.spawn(produce)).collect();
+            mean([produce()].into_iter().chain(others.into_iter().map(|other| other.join().unwrap())))
+        });
+        drainer.drain(|_| {});
+        drainer.commit();
+        ns
+    }))
 }
 
 pub fn run() {
-    let directory = tempfile::tempdir_in("/dev/shm").unwrap();
-    let config = Config::default();
+    let (directory, config) = (tempfile::tempdir_in("/dev/shm").unwrap(), Config::default());
     let pool = Pool::open(&directory.path().join("pool"), &config).unwrap();
-    let (mut producer, mut drainer) = (pool.producer(), Drainer::attach(pool.path()).unwrap());
+    let mut drainer = Drainer::attach(pool.path()).unwrap();
     let (mut ring, head) = (vec![[1u64; 12]; config.bytes as usize / 96], AtomicUsize::new(0));
-
     let mut bare = || {
-        let store = |record: &[u64; 12]| {
+        let ns = time(BURST * BURSTS, |n| {
             let index = head.load(Ordering::Relaxed);
-            ring[index] = *record;
+            ring[index] = *black_box(&[n; 12]);
             head.store(if index + 1 == ring.len() { 0 } else { index + 1 }, Ordering::Release);
-        };
-        let ns = time(store, || {});
+        });
         black_box(&ring);
         ns
     };
-    let mut pooled = || {
-        let empty = || {
-            drainer.drain(|_| {});
-            drainer.commit();
-        };
-        time(|record| producer.fetch(KIND, record, b"").unwrap().release(), empty)
-    };
-    let [bare, pooled] = interleaved(15, [&mut bare, &mut pooled]).map(median);
-    let ratio = pooled / bare;
-    println!("pool (no backend): fetch, fill, release {pooled:.1} ns; bare store {bare:.1} ns");
-    println!("  {ratio:.2} times the bare store; target 2.5: {}", verdict(ratio <= 2.5));
+    let [bare, ours] =
+        interleaved(ROUNDS, [&mut bare, &mut || pooled(&pool, &mut drainer, 1, |n| [n; 12])]).map(median);
+    let beside = format!("{} ns; the bare store {} ns", number(ours), number(bare));
+    row(
+        "Fetch, fill 96 bytes, release",
+        "none",
+        &[ours / bare],
+        "times a bare ring store",
+        AtMost(2.5),
+        &beside,
+    );
+
+    const WHAT: &str = "Record with a timestamp: 1 thread; 2";
+    let Some(session) = Session::start() else { return not_measured(WHAT, "LTTng: `scripts/setup bench`") };
+    let stamped = |n| std::array::from_fn(|index| if index == 0 { clock::now() } else { n });
+    let [one, two] = [1, 2].map(|threads| {
+        let mut theirs = || session.record(threads, BURST * BURSTS / threads);
+        interleaved(ROUNDS, [&mut || pooled(&pool, &mut drainer, threads, stamped), &mut theirs]).map(median)
+    });
+    let reading = median((0..ROUNDS).map(|_| time(BURST, |_| _ = black_box(clock::now()))));
+    let [a, b, c, d, reading] = [one[0], two[0], one[1], two[1], reading].map(number);
+    let beside = format!("{a} and {b} ns, of which the clock takes {reading}; LTTng-UST {c} and {d} ns");
+    row(
+        WHAT,
+        "none",
+        &[one[1] / one[0], two[1] / two[0]],
+        "times faster than LTTng-UST",
+        AtLeast(6.0),
+        &beside,
+    );
 }

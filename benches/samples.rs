@@ -9,12 +9,13 @@ use gprofcollect_format::records::{Counters, Device, Part, PcSample, Record};
 use gprofcollect_format::values::Values;
 use gprofcollect_format::writer::Writer;
 
+use crate::figures::Target::AtLeast;
+use crate::figures::row;
+use crate::median;
 use crate::writer::cpu_seconds;
-use crate::{median, verdict};
 
 const ROWS: u64 = 4_000_000;
 const BURST: u64 = 40_000;
-const TARGET: f64 = 5.0;
 
 /// Millions of rows a second. `produce` makes some, and says how many.
 fn once(mut produce: impl FnMut(&Pool, &mut Producer<'_>) -> u64) -> f64 {
@@ -87,12 +88,13 @@ fn pc_samples() -> f64 {
 }
 
 pub fn run() {
-    println!("samples (no backend, generated records):");
-    for (what, once) in [("counter values", counters as fn() -> f64), ("PC samples", pc_samples)] {
-        let rate = median((0..5).map(|_| once()));
-        println!(
-            "  {rate:.2} million {what} a second on one core; target {TARGET}: {}",
-            verdict(rate >= TARGET)
-        );
-    }
+    let rates = [counters, pc_samples].map(|once| median((0..5).map(|_| once())));
+    row(
+        "Pool and writer on one core: counter values; PC samples",
+        "none, generated",
+        &rates,
+        "million a second",
+        AtLeast(5.0),
+        "",
+    );
 }

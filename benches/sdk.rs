@@ -1,9 +1,12 @@
 //! What the real rocprofiler-sdk adds to a program's start-up and memory.
 
+use crate::figures::Target::AtMost;
+use crate::figures::{not_measured, row};
 use crate::job::{Job, pool_mib};
 use crate::trial::{Mode, Platform};
-use crate::{interleaved, median, verdict};
+use crate::{interleaved, median};
 
+const WHAT: &str = "Start-up and memory on the real sdk";
 const ROUNDS: usize = 11;
 const KERNELS: u64 = 1000;
 const SDK: &[(&str, &str)] = &[("GPROFCOLLECT_BACKEND", "sdk")];
@@ -21,30 +24,37 @@ fn sample(stack: &Platform, mode: Mode) -> [f64; 2] {
 
 pub fn run() {
     let stack = &Platform::Amd("rocm".into());
-    if !stack.is_built("sdk") {
+    if !stack.is_built(WHAT) {
         return;
     }
     let backend = Job::start(stack, Mode::Run, SDK).backend();
     if !backend.contains("sdk") {
-        return println!("sdk: NOT MEASURED, since stack rocm has no rocprofiler-sdk");
+        return not_measured(WHAT, "a `$ROCM_PATH` with rocprofiler-sdk");
     }
     let [mut untraced, mut run, mut preload] =
         [Mode::Untraced, Mode::Run, Mode::Preload].map(|mode| move || sample(stack, mode));
     let [untraced, run, preload] = interleaved(ROUNDS, [&mut untraced, &mut run, &mut preload]);
     let [seconds, mib] = [0, 1].map(|figure| median(untraced.iter().map(|sample| sample[figure])));
-    println!("sdk ({}): untraced, starts in {seconds:.3} s and takes {mib:.0} MiB", stack.label(&backend));
-    for (name, samples) in [("run", run), ("preload", preload)] {
-        let [added_seconds, added_mib] = [0, 1].map(|figure| {
+    let added = |figure: usize| {
+        [&run, &preload].map(|samples| {
             median(samples.iter().zip(&untraced).map(|(traced, base)| traced[figure] - base[figure]))
-        });
-        println!(
-            "  {name}: adds {added_seconds:.3} s, {:.2} times the untraced; target 0.15 s: {}",
-            added_seconds / seconds,
-            verdict(added_seconds <= 0.15)
-        );
-        println!(
-            "    adds {added_mib:.1} MiB, the pool and the writer included; target 64 MiB: {}",
-            verdict(added_mib <= 64.0)
-        );
-    }
+        })
+    };
+    let label = stack.label(&backend);
+    row(
+        "Added to start-up: `run`; preload",
+        &label,
+        &added(0),
+        "s",
+        AtMost(0.15),
+        &format!("{seconds:.2} s untraced"),
+    );
+    row(
+        "Added memory: `run`; preload",
+        &label,
+        &added(1),
+        "MiB",
+        AtMost(64.0),
+        &format!("{mib:.0} MiB untraced"),
+    );
 }

@@ -10,8 +10,10 @@ use gprofcollect_format::tables::{gpu_processes, telemetry};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
+use crate::figures::Target::AtMost;
+use crate::figures::row;
 use crate::trial::{Mode, Trial};
-use crate::{GPROFCOLLECT, rig, verdict};
+use crate::{GPROFCOLLECT, rig};
 
 const GPUS: u64 = 8;
 const SETTLING: Duration = Duration::from_secs(2);
@@ -69,15 +71,12 @@ fn measure(label: &str, variables: [(&str, &Path); 2]) {
     assert!(launcher.wait().unwrap().success());
     trial.assert_has(telemetry::TABLE, GPUS * WINDOW.as_secs());
     trial.assert_has(gpu_processes::TABLE, GPUS * WINDOW.as_secs());
-    println!(
-        "telemetry ({label}): {GPUS} GPUs take {percent:.2}% of a core; target 0.5%: {}",
-        verdict(percent < 0.5)
-    );
+    row(&format!("Polling {GPUS} GPUs"), label, &[percent], "% of a core", AtMost(0.5), "");
 }
 
 pub fn run() {
     let (nvml, root) = (rig().join("nvml-standin"), tempfile::tempdir().unwrap());
     measure("NVML stand-in", [("LD_LIBRARY_PATH", &nvml), ("NVML_STANDIN_GPUS", GPUS.to_string().as_ref())]);
     write_sysfs(root.path());
-    measure("sysfs tree", [("LD_PRELOAD", &rig().join("doctor/libreroot.so")), ("REROOT", root.path())]);
+    measure("made-up sysfs", [("LD_PRELOAD", &rig().join("doctor/libreroot.so")), ("REROOT", root.path())]);
 }

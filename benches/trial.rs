@@ -12,6 +12,7 @@ use gprofcollect_format::tables::{losses, processes};
 use parquet::file::metadata::ParquetMetaDataReader;
 use tempfile::TempDir;
 
+use crate::figures::not_measured;
 use crate::{GPROFCOLLECT, rig};
 
 /// The newest HIP that a package has.
@@ -32,6 +33,8 @@ pub enum Mode {
 pub enum Platform {
     /// A stack of the rig, over the emulated driver.
     Amd(String),
+    /// That of [`HIP`], under the stand-in for rocprofiler-sdk.
+    SdkStandIn,
     Nvidia,
     Host,
 }
@@ -52,7 +55,8 @@ impl Platform {
     pub fn is_built(&self, benchmark: &str) -> bool {
         let built = self.programs().exists();
         if !built {
-            println!("{benchmark}: NOT MEASURED, since the rig has no {}", self.programs().display());
+            let is_rocm = matches!(self, Self::Amd(stack) if stack == "rocm");
+            not_measured(benchmark, if is_rocm { "a `$ROCM_PATH`" } else { "`scripts/setup`, with a conda" });
         }
         built
     }
@@ -60,15 +64,16 @@ impl Platform {
     /// What a line of results says of it, given the backend that recorded.
     pub fn label(&self, backend: &str) -> String {
         match self {
-            Self::Amd(stack) => format!("{backend} backend, emulated GPU, stack {stack}"),
-            Self::Nvidia => format!("{backend} backend, stand-in"),
-            Self::Host => "no backend".into(),
+            Self::Amd(stack) => format!("{backend}, emulated, HIP {stack}"),
+            Self::Nvidia | Self::SdkStandIn => format!("{backend}, stand-in"),
+            Self::Host => "none".into(),
         }
     }
 
     fn programs(&self) -> PathBuf {
         match self {
             Self::Amd(stack) => rig().join("stacks").join(stack).join("bin"),
+            Self::SdkStandIn => Self::Amd(HIP.into()).programs(),
             Self::Nvidia => rig().join("cuda-standin/13.0/bin"),
             Self::Host => rig().join("host"),
         }
@@ -97,6 +102,10 @@ impl Trial {
         let mut preload = Vec::new();
         match platform {
             Platform::Amd(_) => preload.push(rig().join("libsoftkfd.so").display().to_string()),
+            Platform::SdkStandIn => preload.extend(
+                ["sdk-standin/1.0/libregistering.so", "libsoftkfd.so"]
+                    .map(|name| rig().join(name).display().to_string()),
+            ),
             Platform::Nvidia => drop(command.env("LD_LIBRARY_PATH", platform.programs().join("../driver"))),
             Platform::Host => {}
         }

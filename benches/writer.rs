@@ -11,7 +11,9 @@ use gprofcollect_format::records::{
 use gprofcollect_format::writer::Writer;
 use nix::time::{ClockId, clock_gettime};
 
-use crate::{kernel_bytes, median, verdict};
+use crate::figures::Target::{AtLeast, AtMost};
+use crate::figures::row;
+use crate::{kernel_bytes, median};
 
 const SYMBOLS: u32 = 200;
 const KERNELS_PER_STEP: usize = 1500;
@@ -104,7 +106,6 @@ pub fn run() {
     let rounds: Vec<_> = (0..7).map(|_| once()).collect();
     let (rate, bytes) =
         (median(rounds.iter().map(|round| round.0)) / 1e6, median(rounds.iter().map(|round| round.1)));
-    println!("writer (no backend, generated records):");
-    println!("  {rate:.2} million kernel rows a second on one core; target 2: {}", verdict(rate >= 2.0));
-    println!("  {bytes:.1} bytes a kernel; target 20: {}", verdict(bytes <= 20.0));
+    row("Writer on one core", "none, generated", &[rate], "million kernels a second", AtLeast(4.0), "");
+    row("File size, model-like steps", "none, generated", &[bytes], "bytes a kernel", AtMost(12.0), "");
 }

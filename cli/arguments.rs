@@ -9,8 +9,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use clap_complete::Shell;
 use gprofcollect_format::options::{
-    self, CAPTURE_RANGE, CUPTI, GPU_METRICS, LIST, PMC, SAMPLE_COUNTERS, SECTIONS,
-    Setting, TRACE,
+    self, CAPTURE_RANGE, CUPTI, GPU_METRICS, LIST, PMC, SAMPLE_COUNTERS, SECTIONS, Setting, TRACE,
 };
 
 use crate::doctor::{self, probe};

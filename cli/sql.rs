@@ -1,18 +1,19 @@
-//! `gprofcollect sql`: becomes the user's DuckDB, with the views defined.
+//! `gprofcollect sql`: runs the user's DuckDB, with the views defined.
 
 use std::ffi::OsString;
-use std::io;
-use std::os::unix::process::CommandExt;
+use std::io::{self, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
-use std::process::{self, ExitCode};
+use std::process::{self, ExitCode, Output, Stdio};
 
 use clap::{Arg, ArgGroup, ArgMatches, Command, value_parser};
-use gprofcollect_analysis::views;
+use gprofcollect_analysis::{health, views};
 
 use crate::choice::{self, switch};
 use crate::{Failure, own_path, print};
 
 const PROGRAM: &str = "GPROFCOLLECT_DUCKDB";
+const FAULTS_OF_QUERIES: [&str; 5] = ["Parser", "Binder", "Catalog", "Conversion", "Out of"];
 
 const NOTES: &str = "\
 It runs the program that GPROFCOLLECT_DUCKDB names, or else the duckdb on PATH or beside gprofcollect.
@@ -38,6 +39,28 @@ pub fn command() -> Command {
         .after_help(NOTES)
 }
 
+/// pip puts both commands in one directory, which need not be on PATH.
+fn with_duckdb<T>(
+    arguments: &[OsString],
+    start: impl Fn(&mut process::Command) -> io::Result<T>,
+) -> Result<T, Failure> {
+    let named = std::env::var_os(PROGRAM).filter(|program| !program.is_empty()).map(PathBuf::from);
+    let usual = || vec!["duckdb".into(), own_path().with_file_name("duckdb")];
+    for program in named.clone().map_or_else(usual, |named| vec![named]) {
+        match start(process::Command::new(&program).args(arguments)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && named.is_none() => {}
+            result => {
+                let program = program.display();
+                return Ok(result.map_err(|error| {
+                    format!("cannot run {program}: {error}; set {PROGRAM} to DuckDB's program")
+                })?);
+            }
+        }
+    }
+    Err(format!("there is no duckdb on PATH; install it with `pip install duckdb-cli`, or set {PROGRAM}")
+        .into())
+}
+
 pub fn run(matches: &ArgMatches) -> Result<ExitCode, Failure> {
     let dataset = choice::open(choice::path(matches, "directory"))?;
     let script = views::script(&dataset).map_err(|error| error.to_string())?;
@@ -57,21 +80,15 @@ pub fn run(matches: &ArgMatches) -> Result<ExitCode, Failure> {
         matches.get_one::<OsString>("query").into_iter().flat_map(|query| ["-c".into(), query.clone()]),
     );
 
-    // pip puts both commands in one directory, which need not be on PATH.
-    let named = std::env::var_os(PROGRAM).filter(|program| !program.is_empty()).map(PathBuf::from);
-    for program in named
-        .clone()
-        .map_or_else(|| vec!["duckdb".into(), own_path().with_file_name("duckdb")], |named| vec![named])
-    {
-        let error = process::Command::new(&program).args(&arguments).exec();
-        if error.kind() != io::ErrorKind::NotFound || named.is_some() {
-            return Err(format!(
-                "cannot run {}: {error}; set {PROGRAM} to DuckDB's program",
-                program.display()
-            )
-            .into());
-        }
+    if !matches.contains_id("query") {
+        return with_duckdb(&arguments, |duckdb| Err(duckdb.exec()));
     }
-    Err(format!("there is no duckdb on PATH; install it with `pip install duckdb-cli`, or set {PROGRAM}")
-        .into())
+    let run = |duckdb: &mut process::Command| duckdb.stderr(Stdio::piped()).spawn()?.wait_with_output();
+    let Output { status, stderr, .. } = with_duckdb(&arguments, run)?;
+    // DuckDB does not say which file has a damaged page.
+    if status.code() == Some(1) && !FAULTS_OF_QUERIES.iter().any(|kind| stderr.starts_with(kind.as_bytes())) {
+        health::check_pages(&dataset).map_err(|error| error.to_string())?;
+    }
+    io::stderr().write_all(&stderr).ok();
+    Ok((status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8).into())
 }

@@ -1,20 +1,26 @@
 """Fixtures that repeat a test for each ROCm stack, each CUDA release and each way of tracing."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import cast
 
 import pytest
 
-pytest.register_assert_rewrite("cuda_counting", "cuda_truth", "machines", "sdk_truth", "tracing", "truth")
+pytest.register_assert_rewrite(
+    "answers", "cuda_counting", "cuda_truth", "machines", "sdk_truth", "tracing", "truth"
+)
 
+from answers import TRACES, imported  # noqa: E402
 from call_routes import MAIN_ROUTES, ROUTES, CallTracer  # noqa: E402
 from cuda_rig import NEWEST, RELEASES, Release  # noqa: E402
 from cuda_tracing import CudaTracer  # noqa: E402
+from dataset import Dataset  # noqa: E402
+from machines import Machine  # noqa: E402
 from rig import GPROFCOLLECT, Stack, stacks  # noqa: E402
 from sdk_tracing import NEWEST_SDKS, SdkTracer  # noqa: E402
-from tracing import Mode, Tracer  # noqa: E402
+from tracing import Mode, Run, Tracer  # noqa: E402
 
 
 def pytest_sessionstart() -> None:
@@ -136,3 +142,27 @@ def cuda_launcher(tmp_path: Path) -> Iterator[CudaTracer]:
     """`run` on the newest CUDA release."""
     with closing(CudaTracer(NEWEST, "run", tmp_path)) as tracer:
         yield tracer
+
+
+@pytest.fixture(scope="session")
+def recorded(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Dataset]:
+    """Imports a recorded trace, once. No test may change the dataset."""
+    if not TRACES.is_dir():
+        pytest.skip("there are no recorded traces in ../shared/traces")
+    return functools.cache(
+        lambda file: imported(tmp_path_factory.mktemp("recorded") / "trace", TRACES / file)
+    )
+
+
+@pytest.fixture(scope="session")
+def everything(tmp_path_factory: pytest.TempPathFactory) -> Run:
+    """A run on the CUDA stand-in with ranges, calls, a graph, copies, counters and telemetry."""
+    steps = """
+        name=main mark=go push=outer launch=2 push=inner kernel=_Z5saxpyPf copies allocations pop pop sync
+        stream capture launch=3 captured instantiate graph=2 sync device=1 launch=1 sync push=open pause
+    """
+    with closing(CudaTracer(NEWEST, "run", tmp_path_factory.mktemp("everything"))) as tracer:
+        machine = Machine(tracer, nvidia=True)
+        run = machine.start(steps, trace="all", pmc="sm__cycles_active.avg,sm__inst_executed.sum")
+        machine.wait_for_polls(run, commits=2)
+        return run.finish()

@@ -48,7 +48,8 @@ class Dataset:
 
     def sql(self, query: str) -> list[Row]:
         """Runs a query in which `{kernels}` and the like stand for the tables."""
-        tables = {name: f"(FROM '{self.path / name}/*.parquet')" for name in re.findall(r"{(\w+)}", query)}
+        folder = re.sub(r"[*?\[]", r"[\g<0>]", str(self.path)).replace("'", "''")
+        tables = {name: f"(FROM '{folder}/{name}/*.parquet')" for name in re.findall(r"{(\w+)}", query)}
         result = _database.execute(query.format(**tables))
         columns = [column[0] for column in result.description]
         return [Row(**dict(zip(columns, values, strict=True))) for values in result.fetchall()]

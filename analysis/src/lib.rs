@@ -3,6 +3,7 @@
 //! the preload library.
 
 pub mod export;
+pub mod health;
 pub mod import;
 pub mod report;
 mod scan;

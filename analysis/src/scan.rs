@@ -84,7 +84,11 @@ fn decoded<T, E: ToString>(path: &Path, decode: impl FnOnce() -> Result<T, E>) -
     static HOOK: std::sync::Once = std::sync::Once::new();
     HOOK.call_once(|| {
         let usual = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| (!IS_DECODING.get()).then(|| usual(panic)).unwrap_or(())));
+        std::panic::set_hook(Box::new(move |panic| {
+            if !IS_DECODING.get() {
+                usual(panic)
+            }
+        }));
     });
     IS_DECODING.set(true);
     let result = catch_unwind(AssertUnwindSafe(|| decode().map_err(|error| error.to_string())));

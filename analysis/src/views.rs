@@ -5,14 +5,12 @@ use std::io;
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::tables::TABLES;
 
-use crate::scan::Opened;
-
 const JOINS: [&str; 2] = [
     include_str!("../../python/gprofcollect/duckdb.sql"),
     include_str!("../../python/gprofcollect/views.sql"),
 ];
 
-/// It reads each file's footer, since DuckDB would take a newer format for ours.
+/// An error is one line that names the cause.
 pub fn script(dataset: &Dataset) -> io::Result<String> {
     let root = std::path::absolute(dataset.root())?;
     let refusal = || {
@@ -22,9 +20,9 @@ pub fn script(dataset: &Dataset) -> io::Result<String> {
     let root = root.to_str().filter(|root| !root.contains('\\')).ok_or_else(refusal)?;
     let escapes = [("[", "[[]"), ("*", "[*]"), ("?", "[?]"), ("'", "''")];
     let folder = escapes.iter().fold(root.to_owned(), |text, (plain, escaped)| text.replace(plain, escaped));
+    crate::health::check_footers(dataset)?;
     let mut script = String::new();
     for table in TABLES.iter().filter(|table| dataset.root().join(table.name).exists()) {
-        dataset.files(table)?.values().flatten().try_for_each(|path| Opened::new(path).map(drop))?;
         let has = |name| table.columns.iter().any(|column| column.name == name);
         let end =
             if has("start_ns") && has("duration_ns") { ", start_ns + duration_ns AS end_ns" } else { "" };

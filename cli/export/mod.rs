@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, Command, value_parser};
 use gprofcollect_analysis::export::rocprof;
+use gprofcollect_analysis::health;
 use gprofcollect_analysis::scope::{Process, Scope};
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::options::CUDA_PROFILE_CONFIG;
@@ -87,6 +88,19 @@ fn rocprof_csv(scope: &Scope<'_>, output: &Path) -> Result<(), String> {
     Ok(())
 }
 
+fn whole_processes(
+    scope: &Scope<'_>,
+    format: &str,
+    output: &Path,
+    config: Option<&PathBuf>,
+) -> Result<(), String> {
+    health::check_footers(scope.dataset).map_err(|error| error.to_string())?;
+    match format {
+        "att" => att::export(scope.dataset, &scope.processes, output),
+        layout => cuda_log::export(scope.dataset, &scope.processes, output, config, layout == "cuda-csv"),
+    }
+}
+
 pub fn run(matches: &ArgMatches) -> Result<ExitCode, Failure> {
     let (format, output) =
         (matches.get_one::<String>("format").map_or("", String::as_str), choice::path(matches, "output"));
@@ -101,11 +115,7 @@ pub fn run(matches: &ArgMatches) -> Result<ExitCode, Failure> {
     match format {
         "perfetto" => perfetto::export(&scope, output),
         "rocprofv3-csv" => rocprof_csv(&scope, output),
-        "att" => att::export(&dataset, &scope.processes, output),
-        layout => {
-            let config = matches.get_one(CUDA_PROFILE_CONFIG.flag);
-            cuda_log::export(&dataset, &scope.processes, output, config, layout == "cuda-csv")
-        }
+        _ => whole_processes(&scope, format, output, matches.get_one(CUDA_PROFILE_CONFIG.flag)),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -7,4 +7,15 @@ from ._dataset import Dataset, DatasetError, open
 from ._program import flush, is_traced, mark, range, start, stop
 from ._spark import spark_views
 
-__all__ = ["Dataset", "DatasetError", "flush", "is_traced", "mark", "open", "range", "spark_views", "start", "stop"]
+__all__ = [
+    "Dataset",
+    "DatasetError",
+    "flush",
+    "is_traced",
+    "mark",
+    "open",
+    "range",
+    "spark_views",
+    "start",
+    "stop",
+]

@@ -47,7 +47,7 @@ def _decoding(path: Path) -> Iterator[None]:
     try:
         yield
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        cause = " ".join(str(error).split())
+        cause = "".join(filter(str.isprintable, " ".join(str(error).split())))
         raise DatasetError(f"{path} is damaged ({cause}); copy it again, or remove it") from None
 
 
@@ -108,11 +108,16 @@ class Dataset:
         starts = processes.start_ns[processes.run_id.isin(processes.run_id.tail(1))]
         return int(starts.min()) if len(starts) else None
 
-    def check(self) -> None:
-        """Raises a DatasetError if any file's footer is damaged, or is of a newer format."""
+    def check(self, *, pages: bool = False) -> None:
+        """Raises a DatasetError for a damaged or newer file. Without `pages` it reads only footers."""
+        import pyarrow.parquet
+
         for name in self.tables:
             for file in self._files(name):
                 _schema(file)
+                with _decoding(file), pyarrow.parquet.ParquetFile(file) as opened:
+                    for _ in opened.iter_batches() if pages else ():
+                        pass
 
     def table(
         self,
@@ -136,13 +141,17 @@ class Dataset:
             raise DatasetError(f"there is no table {name!r}; choose from {', '.join(self.tables)}")
         files = self._files(name)
         schema, *_ = map(_schema, files)
-        columns = schema.names if columns is None else [columns] if isinstance(columns, str) else list(columns)
+        columns = (
+            schema.names if columns is None else [columns] if isinstance(columns, str) else list(columns)
+        )
 
         def field(*choices: str) -> Any:
             for choice in choices:
                 if choice in schema.names:
                     return pyarrow.dataset.field(choice)
-            raise DatasetError(f"{name} has no column {' or '.join(choices)}; it has {', '.join(schema.names)}")
+            raise DatasetError(
+                f"{name} has no column {' or '.join(choices)}; it has {', '.join(schema.names)}"
+            )
 
         for column in columns:
             field(column)
@@ -183,11 +192,21 @@ class Dataset:
 
     def sql(self, query: str, parameters: Sequence[object] | None = None) -> pandas.DataFrame:
         """One query on the views. Integers stay exact, even where some are null."""
+        import duckdb
         import pandas
         import pyarrow
 
-        with self.connect() as connection:
-            result = pyarrow.table(connection.sql(query, params=parameters))
+        try:
+            with self.connect() as connection:
+                result = pyarrow.table(connection.sql(query, params=parameters))
+        except duckdb.Error as error:
+            # DuckDB does not say which file has a damaged page.
+            if not isinstance(
+                error,
+                (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.DataError),
+            ):
+                self.check(pages=True)
+            raise
         # DuckDB's sums have 128 bits, which would become objects.
         whole = pyarrow.decimal128(38, 0)
         for place, column in enumerate(result.schema):

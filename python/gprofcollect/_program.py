@@ -1,4 +1,4 @@
-"""Steers and marks the collection of this process. Unless the preload library is in it, nothing here does anything."""
+"""Steers and marks the collection of this process. Without the preload library it does nothing."""
 
 from __future__ import annotations
 
@@ -107,10 +107,14 @@ class Range:
                 return (yield from function(*arguments, **keywords))
 
         if inspect.isasyncgenfunction(function):
-            raise TypeError("an async generator cannot be a range; use `with gprofcollect.range(...)` inside it")
+            raise TypeError(
+                "an async generator cannot be a range; use `with gprofcollect.range(...)` inside it"
+            )
         if inspect.iscoroutinefunction(function):
             return cast(Function, functools.wraps(function)(wait))
-        return cast(Function, functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call))
+        return cast(
+            Function, functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
+        )
 
 
 @overload
@@ -118,7 +122,7 @@ def range(name: str) -> Range: ...
 @overload
 def range(name: Function) -> Function: ...
 def range(name: str | Function) -> Range | Function:
-    """A context manager and a decorator. GPU work that this thread launches inside has the name in its `range`.
+    """A context manager and a decorator. Work that this thread launches inside has the name as its `range`.
 
     As a bare decorator it takes the function's name.
     """

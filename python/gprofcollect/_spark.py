@@ -27,7 +27,9 @@ def _range_ancestors(ranges: DataFrame) -> DataFrame:
     def joined(near: DataFrame, far: DataFrame) -> DataFrame:
         far = far.toDF("process_id", "ancestor_id", "further_id", "further")
         pairs = near.join(far, ["process_id", "ancestor_id"])
-        return pairs.selectExpr("process_id", "range_id", "further_id AS ancestor_id", "distance + further AS distance")
+        return pairs.selectExpr(
+            "process_id", "range_id", "further_id AS ancestor_id", "distance + further AS distance"
+        )
 
     depth = min(ranges.agg(functions.max("depth")).head()[0] or 0, MAX_DEPTH)  # type: ignore[index]
     known = ranges.selectExpr("process_id", "range_id", "range_id AS ancestor_id", "0L AS distance")
@@ -41,7 +43,7 @@ def _range_ancestors(ranges: DataFrame) -> DataFrame:
 
 
 def spark_views(spark: SparkSession, path: str | os.PathLike[str]) -> None:
-    """Defines a temporary view of each table, and those that join them. `path` can also be any URL that Spark reads."""
+    """Defines a temporary view of each table, and those that join them. `path` can also be a URL."""
     from pyspark.errors import AnalysisException
 
     root = os.fspath(path).rstrip("/")
@@ -55,7 +57,9 @@ def spark_views(spark: SparkSession, path: str | os.PathLike[str]) -> None:
             table = spark.read.option("mergeSchema", True).parquet(f"{folder}/{name}")
         except AnalysisException as error:
             cause = str(error).splitlines()[0]
-            raise DatasetError(f"{path} is not a dataset: {cause}; name the directory that -o named") from None
+            raise DatasetError(
+                f"{path} is not a dataset: {cause}; name the directory that -o named"
+            ) from None
         for file in table.inputFiles():
             check_name(file)
         table.selectExpr(*selection(table.columns)).createOrReplaceTempView(name)

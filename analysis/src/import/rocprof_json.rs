@@ -221,9 +221,11 @@ impl Reader {
             }),
             "strings" => json.object(|json, key| self.strings(json, key)),
             "callback_records" => json.object(|json, kind| match kind {
-                "counter_collection" => {
-                    json.each(|record: Value| record.is_object().then(|| self.counted(record)).unwrap_or(()))
-                }
+                "counter_collection" => json.each(|record: Value| {
+                    if record.is_object() {
+                        self.counted(record)
+                    }
+                }),
                 other => json.each(|_: Value| self.trace.leave_out(other)),
             }),
             "buffer_records" => {

@@ -21,7 +21,7 @@ struct Side {
     mean: Option<f64>,
 }
 
-fn sides<'a>(reports: [&'a Report; 2]) -> BTreeMap<(&'a str, String), [Side; 2]> {
+fn sides(reports: [&Report; 2]) -> BTreeMap<(&str, String), [Side; 2]> {
     let mut kernels = BTreeMap::<_, [Side; 2]>::new();
     for (side, table) in reports.iter().flat_map(|report| report.tables.first()).enumerate() {
         for row in &table.rows {
