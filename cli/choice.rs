@@ -1,4 +1,4 @@
-//! What the commands that read a dataset have in common: naming it, and choosing a part of it.
+//! The flags that commands have in common, above all for naming a dataset and choosing a part of it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

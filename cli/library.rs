@@ -3,13 +3,40 @@
 use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::{env, io};
 
+use clap::{ArgMatches, Command};
 use gprofcollect_format::files;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getegid, geteuid};
 
+use crate::choice::switch;
+use crate::{Failure, print};
+
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgprofcollect.so"));
+
+const NOTES: &str = "\
+Examples:
+  LD_PRELOAD=$(gprofcollect lib) GPROFCOLLECT_OUTPUT=trace ./app
+  LD_PRELOAD=$LD_PRELOAD:$(gprofcollect lib) GPROFCOLLECT_TRACE=all ./app
+
+Each option of `run` has a variable: see `gprofcollect run --help`.";
+
+pub fn command() -> Command {
+    Command::new("lib")
+        .about("Print the path of the preload library")
+        .arg(switch("header", "Print the C header of its functions instead"))
+        .after_help(NOTES)
+}
+
+pub fn run(matches: &ArgMatches) -> Result<ExitCode, Failure> {
+    match matches.get_flag("header") {
+        true => print(include_str!("../include/gprofcollect.h")),
+        false => print(&[unpack(None)?.as_os_str().as_encoded_bytes(), b"\n"].concat()),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
 
 /// Returns the library's path: in the user's cache, else in `dataset`, else in the temporary directory.
 pub fn unpack(dataset: Option<&Path>) -> Result<PathBuf, String> {

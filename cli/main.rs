@@ -21,14 +21,16 @@ mod sql;
 mod steer;
 mod writers;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::{Arg, ArgMatches, Command, value_parser};
+use clap_complete::Shell;
 use gprofcollect_format::names::printable;
 
-use crate::arguments::Action;
+use crate::doctor::probe;
 
 /// Why a command cannot go on: one line with the cause and the fix, and an exit status.
 #[derive(Debug)]
@@ -65,36 +67,69 @@ fn own_path() -> PathBuf {
     path.unwrap_or_else(|| "gprofcollect".into())
 }
 
-fn print_library() -> Result<ExitCode, Failure> {
-    let mut line = library::unpack(None)?.into_os_string().into_vec();
-    line.push(b'\n');
-    print(&line)?;
-    Ok(ExitCode::SUCCESS)
+/// Each command's module has its flags.
+fn command(has_separator: bool) -> Command {
+    let shell = Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell));
+    Command::new("gprofcollect")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Traces the kernels, copies and markers of a HIP or CUDA program into Parquet")
+        .subcommands([arguments::command(has_separator), library::command()])
+        .subcommands(report::commands())
+        .subcommands([sql::command(), import::command(), export::command(), recover::command()])
+        .subcommands(steer::commands())
+        .subcommands([
+            devices::command(),
+            counters::command(),
+            profile::command(),
+            doctor::command(),
+            check::command(),
+        ])
+        .subcommand(Command::new("completions").about("Print a shell's completions").arg(shell))
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .after_help(arguments::EXAMPLES)
+}
+
+/// What this executable starts itself for. Completions leave them out.
+fn helper_commands() -> [Command; 2] {
+    let words = Arg::new("words").required(true).num_args(1..).value_parser(value_parser!(OsString));
+    [Command::new(monitor::SUBCOMMAND), Command::new(probe::SUBCOMMAND).arg(words)]
+        .map(|command| command.hide(true))
+}
+
+fn run(name: &str, matches: &ArgMatches) -> Result<ExitCode, Failure> {
+    match name {
+        "run" => launch::run(&arguments::request(matches)),
+        "lib" => library::run(matches),
+        "report" => report::report(matches),
+        "diff" => report::diff(matches),
+        "sql" => sql::run(matches),
+        "import" => import::run(&matches.into()),
+        "export" => export::run(matches),
+        "recover" => recover::run(matches),
+        "devices" => devices::run(&matches.into()),
+        "counters" => counters::run(&matches.into()),
+        "profile" => profile::run(&matches.into()),
+        "doctor" => doctor::run(matches),
+        "check" => check::run(matches),
+        "completions" => {
+            let (shell, mut script) = (matches.get_one("shell").copied().unwrap_or(Shell::Bash), Vec::new());
+            clap_complete::generate(shell, &mut command(true), "gprofcollect", &mut script);
+            print(&script).map(|()| ExitCode::SUCCESS)
+        }
+        monitor::SUBCOMMAND => monitor::serve(),
+        probe::SUBCOMMAND => {
+            let mut words = matches.get_many::<OsString>("words").into_iter().flatten().cloned();
+            probe::answer(&words.next().unwrap_or_default(), &words.collect::<Vec<_>>())
+        }
+        _ => steer::run(&steer::request(name, matches).ok_or_else(|| format!("there is no command {name}"))?),
+    }
 }
 
 fn main() -> ExitCode {
-    let result = match arguments::parse(std::env::args_os()).unwrap_or_else(|error| error.exit()) {
-        Action::Run(request) => launch::run(&request),
-        Action::Lib { header: false } => print_library(),
-        Action::Lib { header: true } => {
-            print(include_str!("../include/gprofcollect.h")).map(|()| ExitCode::SUCCESS)
-        }
-        Action::Steer(request) => steer::run(&request),
-        Action::Recover { directory, only_check } => recover::run(&directory, only_check),
-        Action::Counters(request) => counters::run(&request),
-        Action::Export(matches) => export::run(&matches),
-        Action::Sql(matches) => sql::run(&matches),
-        Action::Completions(shell) => print(&arguments::completions(shell)).map(|()| ExitCode::SUCCESS),
-        Action::Import(request) => import::run(&request),
-        Action::Report(matches) => report::report(&matches),
-        Action::Diff(matches) => report::diff(&matches),
-        Action::Devices(request) => devices::run(&request),
-        Action::Profile(request) => profile::run(&request),
-        Action::Monitor => monitor::serve(),
-        Action::Doctor { json, timeout } => doctor::run(json, timeout),
-        Action::Check { output, only } => check::run(output.as_deref(), &only),
-        Action::Probe { question, about } => doctor::probe::answer(&question, &about),
-    };
+    let matches =
+        command(std::env::args_os().any(|word| word == "--")).subcommands(helper_commands()).get_matches();
+    let result = matches.subcommand().map_or(Ok(ExitCode::SUCCESS), |(name, matches)| run(name, matches));
     result.unwrap_or_else(|failure| {
         say(&failure.message);
         failure.status.into()

@@ -8,13 +8,19 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use clap::{ArgMatches, Command};
 use gprofcollect_format::dataset::Dataset;
 use gprofcollect_format::names::printable;
 use gprofcollect_format::options::Options;
 use gprofcollect_format::summary::{describe_loss, describe_rows};
 use gprofcollect_format::writer::{self, Recovered, Recovery, State};
 
+use crate::choice::{dataset, path, switch};
 use crate::{Failure, print, say};
+
+const NOTES: &str = "\
+Writers that are alive are left alone, and it can be run any number of times. Run it on the job's own host if you
+can: elsewhere it gets all but the last two seconds.";
 
 const POLL: Duration = Duration::from_millis(250);
 const TURN_PATIENCE: Duration = Duration::from_secs(60);
@@ -114,7 +120,18 @@ fn recover(directory: &Path, only_check: bool) -> Result<ExitCode, Failure> {
     Ok(if is_done { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-pub fn run(directory: &Path, only_check: bool) -> Result<ExitCode, Failure> {
+pub fn command() -> Command {
+    Command::new("recover")
+        .about("Finish the dataset of a run that was killed")
+        .args([
+            dataset("directory", "DIR", "The dataset"),
+            switch("check", "Change nothing, and exit with 1 if recovery is needed"),
+        ])
+        .after_help(NOTES)
+}
+
+pub fn run(matches: &ArgMatches) -> Result<ExitCode, Failure> {
+    let (directory, only_check) = (path(matches, "directory"), matches.get_flag("check"));
     thread::scope(|scope| {
         let thread = writer::thread("gprof-recover").spawn_scoped(scope, || recover(directory, only_check));
         let result = thread.map_err(|error| format!("cannot start a thread: {error}"))?.join();

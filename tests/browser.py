@@ -15,7 +15,10 @@ from rig import TIMEOUT_S
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
-_OFFLINE = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+_OFFLINE = (
+    "disable-gpu disable-quic no-first-run disable-background-networking "
+    "disable-component-update disable-sync"
+)
 
 
 def evaluate(page: Path, script: str) -> Any:

@@ -159,7 +159,8 @@ def everything(tmp_path_factory: pytest.TempPathFactory) -> Run:
     """A run on the CUDA stand-in with ranges, calls, a graph, copies, counters and telemetry."""
     steps = """
         name=main mark=go push=outer launch=2 push=inner kernel=_Z5saxpyPf copies allocations pop pop sync
-        stream capture launch=3 captured instantiate graph=2 sync device=1 launch=1 sync push=open pause
+        stream capture launch=3 captured instantiate graph=2 sync unstream
+        device=1 launch=1 sync push=open pause
     """
     with closing(CudaTracer(NEWEST, "run", tmp_path_factory.mktemp("everything"))) as tracer:
         machine = Machine(tracer, nvidia=True)

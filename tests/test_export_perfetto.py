@@ -30,8 +30,10 @@ def assert_holds_all_of(dataset, trace):
     ) == [
         tuple(vars(row).values())
         for row in dataset.sql("""
-            SELECT start_ns, start_ns + duration_ns, name, concat_ws(' ', 'GPU', gpu), coalesce(range, '') AS r, coalesce(submit_ns, 0) AS s
-            FROM ({kernels} UNION ALL BY NAME SELECT kind AS name, * FROM {copies}) WHERE duration_ns NOT NULL ORDER BY ALL
+            SELECT start_ns, start_ns + duration_ns, name, concat_ws(' ', 'GPU', gpu), coalesce(range,
+                '') AS r, coalesce(submit_ns, 0) AS s
+            FROM ({kernels} UNION ALL BY NAME SELECT kind AS name, * FROM {copies})
+            WHERE duration_ns NOT NULL ORDER BY ALL
         """)
     ]
     for table, tracks in [("ranges", ("ranges", "started")), ("api_calls", ("calls",))]:
@@ -137,7 +139,8 @@ def test_a_trace_too_large_for_the_viewer_gets_a_window_that_is_not(tmp_path):
     dataset = made(tmp_path / "t", [kernel("k", 0, 1), kernel("k", 3 * 10**7, 1)])
     (file,) = dataset.path.glob("kernels/f*.parquet")
     duckdb.execute(
-        "COPY (SELECT 'k' AS name, 10000 * range AS start_ns, 5::BIGINT AS duration_ns FROM range(3000000)) TO ? (COMPRESSION zstd)",
+        "COPY (SELECT 'k' AS name, 10000 * range AS start_ns, 5::BIGINT AS duration_ns "
+        "FROM range(3000000)) TO ? (COMPRESSION zstd)",
         [str(file)],
     )
 

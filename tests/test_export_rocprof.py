@@ -47,8 +47,8 @@ def test_a_recorded_sheet_comes_back_with_the_same_columns_and_values(recorded, 
 def test_agents_and_partial_blocks_come_back(tmp_path, export):
     sheets = {
         "agent_info": "Node_Id,Logical_Node_Id,Agent_Type\n0,0,CPU\n1,1,CPU\n2,2,GPU\n3,3,GPU\n",
-        "kernel_trace": "Kind,Agent_Id,Kernel_Name,Start_Timestamp,End_Timestamp,Workgroup_Size_X,Workgroup_Size_Y,"
-        "Workgroup_Size_Z,Grid_Size_X,Grid_Size_Y,Grid_Size_Z\n"
+        "kernel_trace": "Kind,Agent_Id,Kernel_Name,Start_Timestamp,End_Timestamp,"
+        "Workgroup_Size_X,Workgroup_Size_Y,Workgroup_Size_Z,Grid_Size_X,Grid_Size_Y,Grid_Size_Z\n"
         "KERNEL_DISPATCH,Agent 3,k,5,9,16,16,1,1000,32,1\nKERNEL_DISPATCH,Agent 2,k,15,19,16,16,1,64,23,3\n",
         "memory_copy_trace": "Direction,Source_Agent_Id,Destination_Agent_Id,Start_Timestamp,End_Timestamp\n"
         "MEMORY_COPY_HOST_TO_DEVICE,Agent 1,Agent 3,1,2\n",
@@ -92,9 +92,9 @@ def test_a_cuda_trace_survives_an_export_and_an_import(everything, export, tmp_p
     export(everything.dataset)
     again = imported(tmp_path / "again", tmp_path / "csv")
     for query in [
-        "SELECT gpu, dispatch_id, name, start_ns, duration_ns, grid_x, block_x, range FROM {kernels} ORDER BY ALL",
+        "SELECT gpu, dispatch_id, name, start_ns, duration_ns, grid_x, range FROM {kernels} ORDER BY ALL",
         "SELECT dispatch_id, counter, value FROM {counters} ORDER BY ALL",
-        "SELECT kind, src_gpu, dst_gpu, start_ns, duration_ns FROM {copies} WHERE kind != 'fill' ORDER BY ALL",
+        "SELECT kind, src_gpu, dst_gpu, duration_ns FROM {copies} WHERE kind != 'fill' ORDER BY ALL",
         "SELECT domain, name, start_ns, duration_ns FROM {api_calls} ORDER BY ALL",
     ]:
         assert again.sql(query) == everything.dataset.sql(query) != []

@@ -89,7 +89,8 @@ def test_an_nsys_kernel_has_the_innermost_range_around_its_launch(recorded):
         expected = database.execute("""
             SELECT k.start, (
                 SELECT coalesce(text, (SELECT value FROM StringIds WHERE id = textId)) FROM NVTX_EVENTS n
-                WHERE n.globalTid = c.globalTid AND n.eventType = 59 AND n.start <= c.start AND n.end > c.start
+                WHERE n.globalTid = c.globalTid AND n.eventType = 59 AND n.start <= c.start
+                    AND n.end > c.start
                 ORDER BY n.start DESC LIMIT 1)
             FROM CUPTI_ACTIVITY_KIND_KERNEL k JOIN CUPTI_ACTIVITY_KIND_RUNTIME c
                 ON c.correlationId = k.correlationId AND c.globalTid >> 24 = k.globalPid >> 24

@@ -72,6 +72,12 @@ def test_json_reads_the_same_from_an_editor(tmp_path, trace, encoding):
     assert rows(imported(tmp_path / "b", tmp_path / "saved")) == rows(imported(tmp_path / "a", trace))
 
 
+def test_whole_numbers_may_have_a_point_or_quotes(tmp_path):
+    path = write_trace(tmp_path / "a.json", [kernel("k", 0, 1, device=2.0, grid=[10.0, "3", 1])], rank="5")
+    row = imported(tmp_path / "t", path).row("kernels")
+    assert (row.rank, row.gpu, row.grid_x, row.grid_y) == (5, 2, 10, 3)
+
+
 @pytest.mark.parametrize("is_zipped", [False, True])
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.97])
 def test_cut_json_gives_what_is_whole(tmp_path, trace, is_zipped, share):
@@ -114,6 +120,8 @@ BAD = {
         "line 4: Start_Timestamp is `soon`",
     ),
     "rounded": (SHEET.replace(str(START + 300), "1.55015E+15").encode(), "a spreadsheet has rounded"),
+    "totals": (f"{SHEET}Total,,15,,{5 * START},{6 * START}\n".encode(), "line 7: it is no record"),
+    "units": (SHEET.replace(HEADER, HEADER + ",-,-,-,-,-\n").encode(), "line 2: it is no record"),
     "short row": (SHEET.replace('"Agent 4",2,', "").encode(), "line 3"),
     "checksum": (damaged_zip(), "copy or record it again"),
     "nsys report": (b"NVIDIA Tegra Profiler Report", "nsys export --type sqlite"),

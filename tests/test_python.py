@@ -58,7 +58,11 @@ print(results, sorted({"pandas", "pyarrow", "duckdb", "pyspark"} & set(sys.modul
 
 def assert_steered_and_marked(run):
     assert run.stdout == "[True, True, True, True] []\n"
-    innermost = "SELECT coalesce(parent.name, r.name) AS name FROM {kernels} JOIN {ranges} r USING (range_id) LEFT JOIN {ranges} parent ON r.name = 'plugin' AND parent.range_id = r.parent_id ORDER BY submit_ns"
+    innermost = (
+        "SELECT coalesce(parent.name, r.name) AS name FROM {kernels} "
+        "JOIN {ranges} r USING (range_id) LEFT JOIN {ranges} parent ON r.name = 'plugin' "
+        "AND parent.range_id = r.parent_id ORDER BY submit_ns"
+    )
     assert [row.name for row in run.dataset.sql(innermost)] == ["step", "é\\0\\udc80"]
     assert run.dataset.count("kernels") == 2
     ranges = run.dataset.rows("ranges", "name != 'plugin'", order="range_id")
@@ -129,7 +133,8 @@ def test_frames_keep_integers_exact_and_names_small(everything):
         "category",
     ]
     frame = trace.sql(
-        "SELECT max(start_ns + range_id * 0) AS start, sum(duration_ns) AS total FROM kernels GROUP BY gpu ORDER BY gpu"
+        "SELECT max(start_ns + range_id * 0) AS start, sum(duration_ns) AS total FROM kernels "
+        "GROUP BY gpu ORDER BY gpu"
     )
     assert frame.dtypes.astype(str).tolist() == ["Int64", "Int64"]
     assert frame.start[0] == everything.dataset.value(

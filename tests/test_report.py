@@ -29,22 +29,28 @@ NCCL = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
 BREAKDOWN = """
     WITH work AS (
         SELECT gpu, start_ns, duration_ns, CASE WHEN starts_with(name, '__amd_rocclr_') THEN 2
-            WHEN regexp_matches(name, '(?i)nccl|rccl|cross_device_reduce') THEN 1 ELSE 0 END AS class FROM {kernels}
-        UNION ALL SELECT gpu, start_ns, duration_ns, 2 FROM {copies} WHERE dispatch_id IS NULL AND gpu NOT NULL
+            WHEN regexp_matches(name, '(?i)nccl|rccl|cross_device_reduce') THEN 1 ELSE 0 END AS class
+            FROM {kernels}
+        UNION ALL SELECT gpu, start_ns, duration_ns, 2 FROM {copies} WHERE dispatch_id IS NULL
+            AND gpu NOT NULL
     ), edges AS (
-        SELECT gpu, class, unnest([start_ns, start_ns + duration_ns]) AS at_ns, unnest([1, -1]) AS step FROM work
+        SELECT gpu, class, unnest([start_ns, start_ns + duration_ns]) AS at_ns, unnest([1, -1]) AS step
+        FROM work
     ), steps AS (
         SELECT gpu, at_ns, sum(step * (class = 0)::INT) AS a, sum(step * (class = 1)::INT) AS b,
             sum(step * (class = 2)::INT) AS c FROM edges GROUP BY ALL
     ), pieces AS (
-        SELECT gpu, lead(at_ns) OVER w - at_ns AS ns, CASE WHEN sum(a) OVER w > 0 THEN 0 WHEN sum(b) OVER w > 0 THEN 1
-            WHEN sum(c) OVER w > 0 THEN 2 ELSE 3 END AS part FROM steps WINDOW w AS (PARTITION BY gpu ORDER BY at_ns)
+        SELECT gpu, lead(at_ns) OVER w - at_ns AS ns, CASE WHEN sum(a) OVER w > 0 THEN 0 WHEN sum(b)
+            OVER w > 0 THEN 1
+            WHEN sum(c) OVER w > 0 THEN 2 ELSE 3 END AS part FROM steps WINDOW w AS (PARTITION BY gpu
+            ORDER BY at_ns)
     )
     SELECT gpu, [sum(ns * (part = 0)::INT), sum(ns * (part = 1)::INT), sum(ns * (part = 2)::INT),
         sum(ns * (part = 3)::INT)] AS parts FROM pieces GROUP BY gpu
 """
 KERNELS = """
-    SELECT name, count(*) AS count, sum(duration_ns) AS total_ns, quantile_disc(duration_ns, 0.5) AS median_ns,
+    SELECT name, count(*) AS count, sum(duration_ns) AS total_ns, quantile_disc(duration_ns,
+        0.5) AS median_ns,
         list_sort(list(duration_ns))[(count(*) * 99 + 99) // 100] AS p99_ns, min(duration_ns) AS min_ns,
         max(duration_ns) AS max_ns FROM {kernels} GROUP BY name
 """
@@ -134,22 +140,28 @@ def test_ranges_copies_calls_and_launches_equal_duckdbs(recorded, file):
         """
         WITH RECURSIVE up AS (
             SELECT row_number() OVER () AS work, start_ns, start_ns + duration_ns AS end_ns, range_id FROM (
-                SELECT start_ns, duration_ns, range_id FROM {kernels} UNION ALL SELECT start_ns, duration_ns, range_id FROM {copies})
+                SELECT start_ns, duration_ns, range_id FROM {kernels}
+                UNION ALL SELECT start_ns, duration_ns, range_id FROM {copies})
             UNION ALL SELECT work, up.start_ns, end_ns, parent_id FROM up JOIN {ranges} USING (range_id)
         ), outermost AS (
-            SELECT name, arg_min(range_id, depth) AS id, work, up.start_ns, end_ns FROM up JOIN {ranges} USING (range_id) GROUP BY ALL
+            SELECT name, arg_min(range_id, depth) AS id, work, up.start_ns, end_ns FROM up
+            JOIN {ranges} USING (range_id) GROUP BY ALL
         ), pieces AS (
             SELECT *, greatest(0, end_ns - greatest(start_ns, max(end_ns) OVER (
-                PARTITION BY id ORDER BY start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))) AS ns FROM outermost
+                PARTITION BY id ORDER BY start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))) AS ns
+                FROM outermost
         ), instances AS (
-            SELECT name, count(*) AS n, sum(ns) AS busy, max(end_ns) - min(start_ns) AS span FROM pieces GROUP BY name, id
+            SELECT name, count(*) AS n, sum(ns) AS busy, max(end_ns) - min(start_ns) AS span FROM pieces
+            GROUP BY name, id
         )
-        SELECT name, count(*) AS count, sum(n) AS launches, sum(busy) AS busy_ns, sum(span) AS span_ns FROM instances GROUP BY name
+        SELECT name, count(*) AS count, sum(n) AS launches, sum(busy) AS busy_ns, sum(span) AS span_ns
+        FROM instances GROUP BY name
     """,
     )
     assert_equal(
         "copies",
-        "SELECT kind, count(*) AS count, sum(bytes) AS bytes, sum(duration_ns) AS total_ns FROM {copies} GROUP BY kind",
+        "SELECT kind, count(*) AS count, sum(bytes) AS bytes, sum(duration_ns) AS total_ns "
+        "FROM {copies} GROUP BY kind",
     )
     assert all(
         row["bytes_per_s"] == pytest.approx(1e9 * row["bytes"] / row["total_ns"])
@@ -158,7 +170,8 @@ def test_ranges_copies_calls_and_launches_equal_duckdbs(recorded, file):
     assert_equal(
         "calls",
         """
-        SELECT name, count(*) AS count, sum(duration_ns) AS total_ns, quantile_disc(duration_ns, 0.5) AS median_ns
+        SELECT name, count(*) AS count, sum(duration_ns) AS total_ns, quantile_disc(duration_ns,
+            0.5) AS median_ns
         FROM {api_calls} GROUP BY name
     """,
     )
@@ -166,7 +179,8 @@ def test_ranges_copies_calls_and_launches_equal_duckdbs(recorded, file):
         "launches",
         """
         SELECT count(*) AS kernels, count_if(duration_ns < 10000) / count(*) AS under_10_us,
-            quantile_disc(start_ns - submit_ns, 0.5) AS delay_median_ns, max(start_ns - submit_ns) AS delay_max_ns FROM {kernels}
+            quantile_disc(start_ns - submit_ns, 0.5) AS delay_median_ns,
+                max(start_ns - submit_ns) AS delay_max_ns FROM {kernels}
     """,
     )
 

@@ -64,7 +64,8 @@ def test_counters_over_time(cuda_launcher):
 def test_hot_lines_have_their_stall_reasons(cuda_launcher):
     dataset = cuda_launcher.steps(f"{MODULE} {SAXPY} {REDUCE} sync", pc_sampling_method="serialized").dataset
     expected = dataset.sql("""
-        SELECT name, file || ':' || line AS line, sum(samples) AS samples, list(stall_reason) FILTER (NOT issued) AS stalls
+        SELECT name, file || ':' || line AS line, sum(samples) AS samples,
+            list(stall_reason) FILTER (NOT issued) AS stalls
         FROM {pc_samples} JOIN {source_lines} USING (code_object_id, kernel_id, pc_offset)
         JOIN {kernel_symbols} USING (kernel_id) GROUP BY ALL
     """)
@@ -94,7 +95,8 @@ def test_power_energy_and_throttling(everything):
     ]
     assert [(row["throttled"], row["causes"]) for row in rows] == [(0, None), (1, "power,thermal"), (0, None)]
     energies = everything.dataset.sql("""
-        SELECT coalesce((max(energy_mj) - min(energy_mj)) / 1e3, avg(power_mw) * (max(time_ns) - min(time_ns)) / 1e12) AS joules
+        SELECT coalesce((max(energy_mj) - min(energy_mj)) / 1e3,
+            avg(power_mw) * (max(time_ns) - min(time_ns)) / 1e12) AS joules
         FROM {telemetry} GROUP BY gpu ORDER BY gpu
     """)
     assert [row["energy_j"] for row in rows] == pytest.approx([row.joules for row in energies])

@@ -46,7 +46,8 @@ def test_hostile_names_are_text_on_the_page(names, tmp_path):
     title, scripts, images, cells = evaluate(
         tmp_path / "page.html",
         """
-        const cells = [...document.querySelectorAll("#kernels td.text:last-child")].map((cell) => cell.title || cell.textContent);
+        const cells = [...document.querySelectorAll("#kernels td.text:last-child")].map((cell) =>
+            cell.title || cell.textContent);
         return [document.title, document.scripts.length, document.images.length, cells];
     """,
     )
@@ -61,13 +62,16 @@ def test_the_page_has_its_plots_and_its_tables_sort(everything, tmp_path):
     plots, falling, rising, fetched, is_wide = evaluate(
         tmp_path / "page.html",
         """
-        const visible = (id) => [...document.querySelectorAll(`#${id} svg, #${id} .bar`)].filter((svg) => svg.getBoundingClientRect().width > 100);
+        const visible = (id) => [...document.querySelectorAll(`#${id} svg, #${id} .bar`)].filter((svg) =>
+            svg.getBoundingClientRect().width > 100);
         const sorted = () => {
             document.querySelector("#kernels th button").click();
-            return [...document.querySelectorAll("#kernels td:first-child")].map((cell) => Number(cell.dataset.n));
+            return [...document.querySelectorAll("#kernels td:first-child")].map((cell) =>
+                Number(cell.dataset.n));
         };
         return [["activity", "gpus", "power"].map((id) => visible(id).length), sorted(), sorted(),
-            document.querySelectorAll("[src], link:not([href^='data:'])").length, document.body.scrollWidth > innerWidth];
+            document.querySelectorAll("[src], link:not([href^='data:'])").length,
+                document.body.scrollWidth > innerWidth];
     """,
     )
     counts = sorted(row["count"] for row in section(everything.dataset, "kernels"))

@@ -20,6 +20,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use gprofcollect_format::options::BACKEND;
 
 use self::bench::Bench;
@@ -27,6 +29,10 @@ use self::results::Results;
 use self::toolchain::Toolchain;
 use crate::doctor::report::{Report, Status, Vendor};
 use crate::{Failure, doctor, print};
+
+const NOTES: &str = "\
+It needs a GPU and nvcc or hipcc, uses PyTorch if `python3` has it, and takes under 8 minutes.
+Exits with 1 if a check fails or there is no GPU.";
 
 /// No step starts or goes on after this, which leaves time to finish within 8 minutes.
 const BUDGET: Duration = Duration::from_secs(450);
@@ -120,7 +126,7 @@ impl Backend {
     }
 }
 
-pub fn names() -> impl Iterator<Item = &'static str> {
+fn names() -> impl Iterator<Item = &'static str> {
     CHECKS.iter().map(|check| check.0)
 }
 
@@ -163,8 +169,30 @@ fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), String> {
         .map_err(|error| format!("cannot write {}: {error}; name another directory with -o", path.display()))
 }
 
+pub fn command() -> Command {
+    let output = Arg::new("output")
+        .long("output")
+        .short('o')
+        .value_name("DIR")
+        .value_parser(value_parser!(PathBuf))
+        .help("A new directory for the results, logs and traces [default: gprof-check-<time and pid>]");
+    let only = Arg::new("only")
+        .long("only")
+        .value_name("LIST")
+        .value_delimiter(',')
+        .action(ArgAction::Append)
+        .value_parser(PossibleValuesParser::new(names()))
+        .help("Run only these checks");
+    Command::new("check")
+        .about("Trace known programs on this machine's GPUs, and say whether the traces are right")
+        .args([output, only])
+        .after_help(NOTES)
+}
+
 /// `only` names the checks to run. If it is empty, all are run.
-pub fn run(directory: Option<&Path>, only: &[String]) -> Result<ExitCode, Failure> {
+pub fn run(matches: &ArgMatches) -> Result<ExitCode, Failure> {
+    let directory = matches.get_one::<PathBuf>("output").map(PathBuf::as_path);
+    let only = &matches.get_many("only").into_iter().flatten().cloned().collect::<Vec<String>>();
     let deadline = Instant::now() + BUDGET;
     let directory = choose_directory(directory)?;
     let report = doctor::examine(doctor::DEFAULT_TIMEOUT);

@@ -9,16 +9,27 @@ use std::ffi::OsString;
 use std::fmt::Write;
 use std::process::ExitCode;
 
+use clap::{ArgAction, ArgMatches, Command, value_parser};
 use gprofcollect_format::counters::Counter;
 use gprofcollect_format::names::printable;
-use gprofcollect_format::options::{CUPTI, Options, PMC, SAMPLE_COUNTERS};
+use gprofcollect_format::options::{CUPTI, LIST, Options, PMC, SAMPLE_COUNTERS};
 use serde_json::json;
 
 use self::answer::{Listing, Offer};
 use self::ask::{Question, Silence};
 pub use self::metrics::{NO_GPM, metric_passes};
 pub use self::preflight::preflight;
+use crate::arguments::argument;
+use crate::choice::{option, switch};
 use crate::{Failure, print, say};
+
+const NOTES: &str = "\
+Examples:
+  gprofcollect counters --search 'l2 hit'
+  gprofcollect counters --check SQ_WAVES,TCC_HIT_sum
+  gprofcollect counters --chip GH100 --check default
+
+NVIDIA's counters are listed with one suffix, and take others, such as .avg, .max and .sum.per_second.";
 
 pub struct Request {
     pub search: Option<String>,
@@ -56,6 +67,40 @@ fn listing(chip: &str, counters: &[Counter]) -> String {
         }
     }
     text
+}
+
+pub fn command() -> Command {
+    let check = option("check", LIST, "Show the passes that these counters take").conflicts_with("search");
+    Command::new("counters")
+        .about("List the hardware counters of this machine's GPUs, or plan some")
+        .args([
+            option(
+                "search",
+                "TEXT",
+                "List only those that have all these words in their name, description, expression or block",
+            ),
+            check.value_parser(value_parser!(OsString)).num_args(1..).action(ArgAction::Append),
+            option("chip", "CHIP", "An NVIDIA chip, such as GH100, for which no GPU is needed"),
+            switch("sampled", "Those of --sample-counters, and not those of --pmc"),
+            switch("json", "Print JSON"),
+            argument(&CUPTI),
+        ])
+        .after_help(NOTES)
+}
+
+impl From<&ArgMatches> for Request {
+    fn from(matches: &ArgMatches) -> Self {
+        Self {
+            search: matches.get_one("search").cloned(),
+            json: matches.get_flag("json"),
+            check: matches
+                .get_many("check")
+                .map(|lists| lists.cloned().collect::<Vec<OsString>>().join(",".as_ref())),
+            chip: matches.get_one("chip").cloned(),
+            is_sampled: matches.get_flag("sampled"),
+            cupti: matches.get_many(CUPTI.flag).and_then(Iterator::last).cloned(),
+        }
+    }
 }
 
 pub fn run(request: &Request) -> Result<ExitCode, Failure> {

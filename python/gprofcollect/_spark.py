@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 TABLES = (
-    "allocations api_calls clocks code_objects collectives copies counter_info counter_samples counters devices "
-    "diagnostics gpu_processes kernel_symbols kernels links losses monitors overheads pc_samples processes queues "
-    "ranges source_lines telemetry thread_traces threads windows"
+    "allocations api_calls clocks code_objects collectives copies counter_info counter_samples counters "
+    "devices diagnostics gpu_processes kernel_symbols kernels links losses monitors overheads pc_samples "
+    "processes queues ranges source_lines telemetry thread_traces threads windows"
 ).split()
 MAX_DEPTH = 1023
 

@@ -42,9 +42,9 @@ struct Event<'a> {
 /// An event's arguments, each parsed only when it is asked for.
 struct Arguments<'a>(BTreeMap<Cow<'a, str>, &'a RawValue>);
 
-/// Older traces have `"5555"` and `"stream 7"`.
+/// Older traces have `"5555"` and `"stream 7"`, and one that a script has rewritten may have `7.0`.
 fn integer(value: Option<&RawValue>) -> Option<i64> {
-    value?.get().trim_matches('"').rsplit(' ').next()?.parse().ok()
+    value?.get().trim_matches('"').rsplit(' ').next()?.trim_end_matches(".0").parse().ok()
 }
 
 impl Arguments<'_> {
@@ -57,7 +57,8 @@ impl Arguments<'_> {
     }
 
     fn axes(&self, key: &str) -> [Option<i64>; 3] {
-        self.get(key).unwrap_or_default()
+        let axes = self.0.get(key).and_then(|axes| serde_json::from_str::<[&RawValue; 3]>(axes.get()).ok());
+        axes.map_or([None; 3], |axes| axes.map(|axis| integer(Some(axis))))
     }
 
     fn collective(&self, trace: &mut Trace) -> Option<Collective> {
@@ -128,7 +129,10 @@ impl Reader {
                 })
             })?,
             "baseTimeNanoseconds" => self.base = json.owned()?,
-            "distributedInfo" => self.trace.rank = json.owned::<Value>()?["rank"].as_i64(),
+            "distributedInfo" => {
+                let fields: Option<BTreeMap<String, Box<RawValue>>> = json.owned()?;
+                self.trace.rank = integer(fields.as_ref().and_then(|fields| Some(&**fields.get("rank")?)));
+            }
             "host_name" => self.trace.host = json.owned::<Value>()?.as_str().map(Into::into),
             "deviceProperties" => {
                 json.each(|properties: Value| self.trace.devices.push(device(&properties)))?

@@ -1,10 +1,11 @@
 //! Other profilers' files, as one run of a dataset.
 //!
-//! A reader streams its `input` into a `model` of each process, which `store` joins and drafts. No draft is
+//! A reader streams its `input` into a `model` of each process, which is joined by `join` and drafted by `store`. No draft is
 //! published until every file has been read.
 
 mod collective;
 mod input;
+mod join;
 mod json;
 mod kineto;
 mod model;

@@ -160,6 +160,16 @@ impl Reader<'_> {
 
     fn row(&mut self, kind: Kind, row: &Row<'_>, may_be_cut: bool) -> Result<(), String> {
         let (index, period) = (self.process(row.integer("processid pid")), period(row, may_be_cut)?);
+        let is_labelled = match (kind, &*key(row.text("kind"))) {
+            (Kind::Kernels, label) => matches!(label, "" | "kerneldispatch"),
+            (Kind::Copies, label) => matches!(label, "" | "memorycopy"),
+            _ => true,
+        };
+        let has_place = period.start.or(row.integer(DISPATCH)).is_some() || !matches!(kind, Kind::Kernels);
+        if !is_labelled || !has_place {
+            row.check()?;
+            return Err("it is no record, but perhaps totals or units; remove that line".into());
+        }
         let (trace, thread, correlation) =
             (&mut self.traces[index], row.integer("threadid"), row.integer("correlationid"));
         match kind {

@@ -4,13 +4,11 @@ use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cupti_sys::*;
-
 use gprofcollect_format::clock::Pair;
 use gprofcollect_format::pool::Producer;
 use gprofcollect_format::records::{
-    Allocation, Attributes, CacheSplit, Details, Device, Direction, Dispatch, Kernel, Memory,
-    MemoryOperation, Origin, Outcome, Overhead, Place, Queue, QueueOperation, Record, Resources, Severity,
-    Status, Transfer,
+    Allocation, Attributes, Details, Device, Direction, Dispatch, Kernel, Memory, MemoryOperation, Origin,
+    Outcome, Overhead, Place, Queue, QueueOperation, Record, Resources, Severity, Status, Transfer,
 };
 use gprofcollect_nvidia::errors::explain;
 
@@ -18,6 +16,7 @@ use super::Backend;
 use super::activity::{Activity, Damage, Records};
 use super::devices::Devices;
 use super::graphs::Graphs;
+use super::kinds::{cache_split, direction, memory, overhead_name};
 use super::launches::{Launch, Launches};
 use super::names::Name;
 use super::noted::{Noted, UNREPORTED};
@@ -62,7 +61,6 @@ pub struct Intake {
     symbols: Symbols,
     /// Streams whose device has not been reported yet.
     waiting_streams: Vec<(Queue, u32)>,
-
     without_launch: u64,
     skipped: u64,
     range: Vec<u8>,
@@ -125,49 +123,6 @@ impl Backend {
     }
 }
 
-fn memory(kind: impl Into<CUpti_ActivityMemoryKind>) -> Memory {
-    match kind.into() {
-        CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE => Memory::PAGEABLE,
-        CUPTI_ACTIVITY_MEMORY_KIND_PINNED => Memory::PINNED,
-        CUPTI_ACTIVITY_MEMORY_KIND_DEVICE | CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC => Memory::DEVICE,
-        CUPTI_ACTIVITY_MEMORY_KIND_ARRAY => Memory::ARRAY,
-        CUPTI_ACTIVITY_MEMORY_KIND_MANAGED | CUPTI_ACTIVITY_MEMORY_KIND_MANAGED_STATIC => Memory::MANAGED,
-        _ => Memory::default(),
-    }
-}
-
-fn direction(kind: u8) -> Direction {
-    match kind.into() {
-        CUPTI_ACTIVITY_MEMCPY_KIND_HTOD | CUPTI_ACTIVITY_MEMCPY_KIND_HTOA => Direction::H2D,
-        CUPTI_ACTIVITY_MEMCPY_KIND_DTOH | CUPTI_ACTIVITY_MEMCPY_KIND_ATOH => Direction::D2H,
-        CUPTI_ACTIVITY_MEMCPY_KIND_ATOA..=CUPTI_ACTIVITY_MEMCPY_KIND_DTOD => Direction::D2D,
-        CUPTI_ACTIVITY_MEMCPY_KIND_HTOH => Direction::H2H,
-        CUPTI_ACTIVITY_MEMCPY_KIND_PTOP => Direction::P2P,
-        _ => Direction::default(),
-    }
-}
-
-/// From a `CUfunc_cache`.
-fn cache_split(config: u8) -> CacheSplit {
-    let splits = [CacheSplit::ANY, CacheSplit::SHARED, CacheSplit::L1, CacheSplit::EQUAL];
-    splits.get(usize::from(config)).copied().unwrap_or_default()
-}
-
-fn overhead_name(kind: CUpti_ActivityOverheadKind) -> &'static str {
-    match kind {
-        CUPTI_ACTIVITY_OVERHEAD_DRIVER_COMPILER => "compiler",
-        CUPTI_ACTIVITY_OVERHEAD_CUPTI_BUFFER_FLUSH => "buffer_flush",
-        CUPTI_ACTIVITY_OVERHEAD_CUPTI_INSTRUMENTATION => "instrumentation",
-        CUPTI_ACTIVITY_OVERHEAD_CUPTI_RESOURCE => "resource",
-        CUPTI_ACTIVITY_OVERHEAD_RUNTIME_TRIGGERED_MODULE_LOADING => "module_load",
-        CUPTI_ACTIVITY_OVERHEAD_LAZY_FUNCTION_LOADING => "function_load",
-        CUPTI_ACTIVITY_OVERHEAD_COMMAND_BUFFER_FULL => "command_buffer_full",
-        CUPTI_ACTIVITY_OVERHEAD_ACTIVITY_BUFFER_REQUEST => "buffer_request",
-        CUPTI_ACTIVITY_OVERHEAD_UVM_ACTIVITY_INIT => "unified_memory_setup",
-        _ => "other",
-    }
-}
-
 impl Intake {
     pub fn new(session: &'static Session, clock: Option<Pair>) -> Self {
         Self {
@@ -179,7 +134,6 @@ impl Intake {
             devices: Devices::new(),
             symbols: Symbols::default(),
             waiting_streams: Vec::new(),
-
             without_launch: 0,
             skipped: 0,
             range: Vec::new(),

@@ -14,6 +14,7 @@ mod functions;
 mod graphs;
 mod hooks;
 mod intake;
+mod kinds;
 mod launches;
 mod library;
 mod names;
