@@ -1,10 +1,12 @@
 //! What tracing adds to a loop of launches, on the real HIP over the emulated driver.
 
+use std::process::Command;
 use std::time::Duration;
 
 use gprofcollect_format::tables::{api_calls, kernels};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use nix::unistd::gettid;
 
 use crate::figures::Target::AtMost;
 use crate::figures::{number, row};
@@ -152,6 +154,16 @@ pub fn sdk_share() {
     row(WHAT, &stack.label(&ours[0].backend), &[added_cpu(&ours, &discarding)], "ns", AtMost(100.0), &beside);
 }
 
+/// Runs `body` on a thread that keeps to that core, as do the processes that it starts.
+fn on_first_core<T: Send>(body: impl FnOnce() -> T + Send) -> T {
+    let confined = || {
+        let mut taskset = Command::new("taskset");
+        assert!(taskset.args(["-pc", "0", &gettid().to_string()]).output().unwrap().status.success());
+        body()
+    };
+    std::thread::scope(|scope| scope.spawn(confined).join().unwrap())
+}
+
 /// Kernels that take longer than their launches.
 pub fn busy() {
     const WHAT: &str = "10 µs kernels back to back: `run`; preload";
@@ -159,9 +171,12 @@ pub fn busy() {
     if !stack.is_built(WHAT) {
         return;
     }
+    // A GPU shares no core with the program, so the emulator gets one of its own.
+    let variables = [("SOFTKFD_KERNEL_NS", "10000"), ("SOFTKFD_CPU", "1")];
     let [mut untraced, mut run, mut preload] = [Mode::Untraced, Mode::Run, Mode::Preload]
-        .map(|mode| move || sample_of(LAUNCHES / 5, stack, mode, &[("SOFTKFD_KERNEL_NS", "10000")]));
-    let [untraced, run, preload] = interleaved(ROUNDS / 2, [&mut untraced, &mut run, &mut preload]);
+        .map(|mode| move || sample_of(LAUNCHES / 5, stack, mode, &variables));
+    let [untraced, run, preload] =
+        on_first_core(|| interleaved(ROUNDS, [&mut untraced, &mut run, &mut preload]));
     let slower =
         [&run, &preload].map(|samples| paired(samples, &untraced, |a, b| 100.0 * (a.wall / b.wall - 1.0)));
     let beside = format!("{:.0} ns a kernel untraced", median(untraced.iter().map(|sample| sample.wall)));

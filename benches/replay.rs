@@ -27,6 +27,8 @@ pub fn run() {
             .arg(root.join("fixtures/cuda-standin/convert_trace.py"))
             .arg(folder.join(format!("{name}.json.gz")));
         let mut replay = trial.command(&Platform::Nvidia, "steps");
+        // In the order of the recording. The stand-in would shuffle them.
+        replay.arg("set=seed=0");
         for command in
             [convert.arg(converted.path()), replay.arg(format!("replay={}", converted.path().display()))]
         {

@@ -150,6 +150,21 @@ def test_exporting_a_trace_without_blocks_says_how_to_get_them(sdk):
     assert "--att" in failed.stderr
 
 
+@on("1.0", "1.3.5")
+def test_counters_are_sampled_into_the_trace(sdk):
+    run = profile(sdk, "saxpy sync", att_perfcounters="SQ_WAVES SQ_INSTS_LDS:0x3", att_perfcounter_ctrl="3")
+    found = [(e.name, e.simds, e.period) for e in logged(run, "traced_counter")]
+    assert found == [("SQ_WAVES", 15, 3), ("SQ_INSTS_LDS", 3, 3)]
+    assert_blocks_match_log(run)
+
+
+@on("1.0")
+@pytest.mark.parametrize("counter", ["TCC_HIT", "SQ_NONSENSE"])
+def test_a_counter_that_cannot_be_traced_is_named(sdk, mode, counter):
+    sdk.mode = mode
+    assert_turned_down(sdk, start(sdk, "saxpy sync", att_perfcounters=counter), "thread_traces", counter)
+
+
 @on("0.6")
 def test_thread_traces_need_rocm_7(sdk, mode):
     sdk.mode = mode
@@ -165,6 +180,9 @@ def test_thread_traces_need_rocm_7(sdk, mode):
         ("att_shader_engine_mask", "0"),
         ("att_buffer_size", "4K"),
         ("att_buffer_size", "2G"),
+        ("att_perfcounters", "SQ_WAVES:0x10"),
+        ("att_perfcounters", "SQ_WAVES," * 9),
+        ("att_perfcounter_ctrl", "0"),
     ],
 )
 def test_a_setting_out_of_range_is_refused(sdk, option, value):

@@ -266,7 +266,10 @@ fn amd_offer(sdk: &Sdk, agent: &Agent, request: &Request, options: &Options) -> 
                 .map(|counter| counter.1)
                 .collect()
         }
-        Some(Mode::ThreadTraces) => samplers::check_thread_trace(sdk, version)?,
+        Some(Mode::ThreadTraces) => {
+            samplers::check_thread_trace(sdk, version)?;
+            samplers::trace_parameters(sdk, agent, &hardware.thread_trace.clone().unwrap_or_default())?;
+        }
         Some(Mode::PcSamples) => {
             samplers::pc_setting(sdk, version, agent, &hardware.pc_sampling.clone().unwrap_or_default())?;
         }

@@ -162,13 +162,15 @@ const uint32_t ROCPROFILER_THREAD_TRACE_PARAMETER_TARGET_CU = 0;
 const uint32_t ROCPROFILER_THREAD_TRACE_PARAMETER_SHADER_ENGINE_MASK = 1;
 const uint32_t ROCPROFILER_THREAD_TRACE_PARAMETER_BUFFER_SIZE = 2;
 const uint32_t ROCPROFILER_THREAD_TRACE_PARAMETER_SIMD_SELECT = 3;
+const uint32_t ROCPROFILER_THREAD_TRACE_PARAMETER_PERFCOUNTERS_CTRL = 4;
+const uint32_t ROCPROFILER_THREAD_TRACE_PARAMETER_PERFCOUNTER = 5;
 const uint32_t ROCPROFILER_THREAD_TRACE_CONTROL_NONE = 0;
 const uint32_t ROCPROFILER_THREAD_TRACE_CONTROL_START_AND_STOP = 3;
 
 struct rocprofiler_thread_trace_parameter_t {
   uint32_t type;
-  uint64_t value;
-  uint64_t unused_16;
+  uint64_t value;    // or a counter's id
+  uint64_t bits_16;  // that counter's SIMDs, in the lowest 4
 };
 
 // What later releases of 1.x pass to the data callback.

@@ -13,16 +13,16 @@ const KEPT_PLAIN_BYTES: usize = 4 << 20;
 
 /// A type that columns hold.
 pub trait Cell<'a>: Sized {
-    /// Adds a value to a column of this type.
-    fn append(value: Option<Self>, column: &mut ColumnBuilder);
+    /// Adds a value to a column of this type, which has `row` rows so far.
+    fn append(value: Option<Self>, column: &mut ColumnBuilder, row: usize);
     /// `None` if the array is of another type.
     fn get(array: &'a dyn Array, index: usize) -> Option<Self>;
 }
 
 impl Cell<'_> for i64 {
     #[inline(always)]
-    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
-        column.push(value);
+    fn append(value: Option<Self>, column: &mut ColumnBuilder, row: usize) {
+        column.push(value, row);
     }
 
     fn get(array: &dyn Array, index: usize) -> Option<Self> {
@@ -32,8 +32,8 @@ impl Cell<'_> for i64 {
 
 impl Cell<'_> for bool {
     #[inline(always)]
-    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
-        column.push(value.map(Into::into));
+    fn append(value: Option<Self>, column: &mut ColumnBuilder, row: usize) {
+        column.push(value.map(Into::into), row);
     }
 
     fn get(array: &dyn Array, index: usize) -> Option<Self> {
@@ -43,9 +43,9 @@ impl Cell<'_> for bool {
 
 impl<'a> Cell<'a> for &'a str {
     #[inline(always)]
-    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
+    fn append(value: Option<Self>, column: &mut ColumnBuilder, row: usize) {
         let key = value.map(|text| column.texts.key(text).into());
-        column.push(key);
+        column.push(key, row);
     }
 
     fn get(array: &'a dyn Array, index: usize) -> Option<Self> {
@@ -58,8 +58,8 @@ impl<'a> Cell<'a> for &'a str {
 
 impl Cell<'_> for f64 {
     #[inline(always)]
-    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
-        column.push(value.map(|_| 0));
+    fn append(value: Option<Self>, column: &mut ColumnBuilder, row: usize) {
+        column.push(value.map(|_| 0), row);
         value.into_iter().for_each(|value| column.plain.extend(value.to_le_bytes()));
     }
 
@@ -69,8 +69,8 @@ impl Cell<'_> for f64 {
 }
 
 impl<'a> Cell<'a> for &'a [u8] {
-    fn append(value: Option<Self>, column: &mut ColumnBuilder) {
-        column.push(value.map(|_| 0));
+    fn append(value: Option<Self>, column: &mut ColumnBuilder, row: usize) {
+        column.push(value.map(|_| 0), row);
         if let Some(bytes) = value {
             column.plain.extend((bytes.len() as u32).to_le_bytes());
             column.plain.extend_from_slice(bytes);
@@ -85,11 +85,12 @@ impl<'a> Cell<'a> for &'a [u8] {
 /// One column. Text is held as keys into `texts`, and booleans as 0 and 1. Floats and bytes are in `plain`,
 /// as Parquet has them, and their values here are 0.
 ///
-/// Most columns have one value in all the rows of a commit. Until a second comes, rows are only counted.
+/// Most columns have one value in all the rows of a commit. Until a second comes, nothing is stored.
 #[derive(Default)]
+#[repr(C, align(64))]
 pub struct ColumnBuilder {
+    // What each row touches shares a cache line.
     first: Option<i64>,
-    repeats: usize,
     varies: bool,
     values: Vec<i64>,
     null_rows: Vec<usize>,
@@ -106,13 +107,11 @@ pub(crate) enum Contents<'a> {
 
 impl ColumnBuilder {
     #[inline(always)]
-    fn push(&mut self, value: Option<i64>) {
+    fn push(&mut self, value: Option<i64>, row: usize) {
         if self.varies {
             self.push_varying(value);
-        } else if value == self.first {
-            self.repeats += 1;
-        } else {
-            self.push_different(value);
+        } else if value != self.first {
+            self.push_different(value, row);
         }
     }
 
@@ -125,27 +124,29 @@ impl ColumnBuilder {
     }
 
     #[cold]
-    fn push_different(&mut self, value: Option<i64>) {
-        if self.repeats == 0 {
-            (self.first, self.repeats) = (value, 1);
+    fn push_different(&mut self, value: Option<i64>, row: usize) {
+        if row == 0 {
+            self.first = value;
             return;
         }
         self.varies = true;
-        (0..self.repeats).for_each(|_| self.push_varying(self.first));
+        (0..row).for_each(|_| self.push_varying(self.first));
         self.push_varying(value);
     }
 
-    /// Adds `rows` values from an array, or nulls without one.
-    pub(crate) fn extend(&mut self, type_: Type, array: Option<&dyn Array>, rows: usize) {
-        for index in 0..rows {
+    /// Adds these rows from an array, or nulls without one.
+    pub(crate) fn extend(&mut self, type_: Type, array: Option<&dyn Array>, rows: std::ops::Range<usize>) {
+        for (index, row) in rows.enumerate() {
             let array = array.filter(|array| array.is_valid(index));
             match type_ {
-                Type::Int | Type::Delta => i64::append(array.and_then(|array| Cell::get(array, index)), self),
-                Type::Bool => bool::append(array.and_then(|array| Cell::get(array, index)), self),
-                Type::Float => f64::append(array.and_then(|array| Cell::get(array, index)), self),
-                Type::Blob => <&[u8]>::append(array.and_then(|array| Cell::get(array, index)), self),
+                Type::Int | Type::Delta => {
+                    i64::append(array.and_then(|array| Cell::get(array, index)), self, row)
+                }
+                Type::Bool => bool::append(array.and_then(|array| Cell::get(array, index)), self, row),
+                Type::Float => f64::append(array.and_then(|array| Cell::get(array, index)), self, row),
+                Type::Blob => <&[u8]>::append(array.and_then(|array| Cell::get(array, index)), self, row),
                 Type::Category | Type::Text => {
-                    <&str>::append(array.and_then(|array| Cell::get(array, index)), self)
+                    <&str>::append(array.and_then(|array| Cell::get(array, index)), self, row)
                 }
             }
         }
@@ -173,7 +174,7 @@ impl ColumnBuilder {
 
     /// Keeps the memory of the values, which would otherwise be faulted in again for each commit.
     pub(crate) fn clear(&mut self) {
-        (self.repeats, self.varies, self.texts) = Default::default();
+        (self.varies, self.texts) = Default::default();
         self.values.clear();
         self.null_rows.clear();
         self.plain.clear();
@@ -194,15 +195,25 @@ pub(crate) type Recent = [u32; 1 << RECENT_BITS];
 struct Texts {
     texts: Vec<Arc<str>>,
     keys: foldhash::HashMap<Arc<str>, u32>,
-    /// By where the text came from: a kernel's long name is in the same place each time.
+    /// By where the text came from, since a kernel's long name is in the same place each time, and by its length
+    /// and its last bytes, since other texts share a buffer.
     recent: Option<Box<Recent>>,
     bytes: usize,
+}
+
+#[inline]
+fn ending(text: &str) -> u64 {
+    // The end of a long name would be one more cache miss.
+    text.as_bytes()
+        .last_chunk()
+        .filter(|_| text.len() <= 64)
+        .map_or(0, |&bytes| u32::from_ne_bytes(bytes).into())
 }
 
 impl Texts {
     #[inline]
     fn key(&mut self, text: &str) -> u32 {
-        let place = place(text.as_ptr() as u64);
+        let place = place(text.as_ptr() as u64 ^ (text.len() as u64) << 32 ^ ending(text));
         let guess = self.recent.as_ref().map(|recent| recent[place]);
         guess
             .filter(|&key| self.texts.get(key as usize).is_some_and(|known| **known == *text))

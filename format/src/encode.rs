@@ -24,8 +24,8 @@ type Group<'a> = SerializedRowGroupWriter<'a, Vec<u8>>;
 /// A file with the table's Arrow schema. The encoding applies to the columns that the crate encodes.
 fn file_writer(table: &Table) -> io::Result<SerializedFileWriter<Vec<u8>>> {
     let schema = table.schema();
-    let mut metadata = vec![KeyValue::new(VERSION_KEY.into(), FORMAT_VERSION.to_string())];
-    metadata.extend(schema.metadata().iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())));
+    // pandas takes its metadata from the Arrow schema. A second copy would add a third to every footer.
+    let metadata = vec![KeyValue::new(VERSION_KEY.into(), FORMAT_VERSION.to_string())];
     let properties = WriterProperties::builder()
         .set_key_value_metadata(Some(metadata))
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
@@ -87,7 +87,7 @@ impl Builder {
 
     #[inline(always)]
     pub fn push<'a, R: Row<'a>>(&mut self, row: &R) {
-        row.append_to(&mut self.columns);
+        row.append_to(&mut self.columns, self.rows);
         self.rows += 1;
     }
 
@@ -97,7 +97,7 @@ impl Builder {
             builder.extend(
                 column.type_,
                 batch.column_by_name(column.name).map(|array| &**array),
-                batch.num_rows(),
+                self.rows..self.rows + batch.num_rows(),
             );
         }
         self.rows += batch.num_rows();
@@ -124,7 +124,7 @@ impl Builder {
         if self.rows > 0 {
             let common = [Some(process.process_id), process.rank].map(|value| {
                 let mut column = ColumnBuilder::default();
-                Cell::append(value, &mut column);
+                Cell::append(value, &mut column, 0);
                 column
             });
             let descriptors = file.schema_descr().columns().to_vec();

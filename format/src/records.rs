@@ -3,6 +3,8 @@
 //! Times are on the clock of [`clock::now`](crate::clock::now). In times and ids, 0 means unknown.
 //! The layouts are private to a release: changing one raises the pool's version.
 
+use std::sync::LazyLock;
+
 use bytemuck::{Pod, Zeroable};
 
 use crate::pool::{self, Entry, Kind};
@@ -446,7 +448,7 @@ impl Resources {
 }
 
 /// The details of GPU work, its capture range and its range.
-pub type WorkText<'a> = (Details, Option<&'a [u8]>, &'a [u8]);
+pub type WorkText<'a> = (&'a Details, Option<&'a [u8]>, &'a [u8]);
 
 impl Details {
     /// Makes `text` the text of GPU work that has these details.
@@ -459,14 +461,16 @@ impl Details {
         text.extend_from_slice(range);
     }
 
-    /// Splits the text of GPU work.
+    /// Splits the text of GPU work, as it was read from a pool. The details are borrowed, since copying them
+    /// took a sixth of the time to make a row.
     #[inline]
     pub fn read_text<'a>(origin: &Origin, text: &'a [u8]) -> Option<WorkText<'a>> {
         if origin.has_details == 0 {
-            return Some((Self::default(), None, text));
+            static NONE: LazyLock<Details> = LazyLock::new(Details::default);
+            return Some((&NONE, None, text));
         }
         let (details, names) = text.split_at_checked(size_of::<Self>())?;
-        let details: Self = bytemuck::pod_read_unaligned(details);
+        let details: &Self = bytemuck::try_from_bytes(details).ok()?;
         let (capture_range, range) = names.split_at_checked(details.capture.saturating_sub(1) as usize)?;
         Some((details, (details.capture != 0).then_some(capture_range), range))
     }

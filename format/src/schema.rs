@@ -127,7 +127,7 @@ pub trait Row<'a>: Sized {
     const INDEX: usize;
 
     #[doc(hidden)]
-    fn append_to(&self, columns: &mut [ColumnBuilder]);
+    fn append_to(&self, columns: &mut [ColumnBuilder], row: usize);
 
     /// Reads a row. A column that the batch lacks, being older, is null.
     fn read(batch: &'a RecordBatch, index: usize) -> Self;
@@ -170,9 +170,9 @@ macro_rules! tables {
                 const INDEX: usize = super::Index::$table as usize;
 
                 #[inline(always)]
-                fn append_to(&self, columns: &mut [ColumnBuilder]) {
+                fn append_to(&self, columns: &mut [ColumnBuilder], row: usize) {
                     let [$($column),*] = columns else { panic!("not a builder of {}", TABLE.name) };
-                    $(Cell::append(self.$column, $column);)*
+                    $(Cell::append(self.$column, $column, row);)*
                 }
 
                 fn read(batch: &'a arrow_array::RecordBatch, index: usize) -> Self {

@@ -4,10 +4,12 @@
 use std::ffi::c_void;
 use std::fs;
 
-use gprofcollect_format::options::{Hardware, Interval, PcMethod, PcSampling};
+use gprofcollect_format::counters::Counter;
+use gprofcollect_format::options::{Hardware, Interval, PcMethod, PcSampling, ThreadTrace};
 use rocprofiler_sys::*;
 
 use crate::call;
+use crate::catalog::Catalog;
 use crate::sdk::{Agent, Sdk, collect};
 
 const DEFAULT_CYCLES: u64 = 1 << 20;
@@ -134,6 +136,46 @@ pub fn check_spm(sdk: &Sdk, agent: &Agent, cycles: u64) -> Result<(), String> {
 pub fn check_thread_trace(sdk: &Sdk, version: u32) -> Result<(), String> {
     let is_there = version >= 10_000 && sdk.has(c"rocprofiler_configure_dispatch_thread_trace_service");
     is_there.then_some(()).ok_or_else(|| "--att needs ROCm 7.0 or later".into())
+}
+
+/// The settings of a thread trace on one GPU. The sdk would pass over a counter that it cannot trace, in silence.
+pub fn trace_parameters(
+    sdk: &Sdk,
+    agent: &Agent,
+    asked: &ThreadTrace,
+) -> Result<Vec<rocprofiler_thread_trace_parameter_t>, String> {
+    let mut parameters = vec![
+        (ROCPROFILER_THREAD_TRACE_PARAMETER_TARGET_CU, asked.target_cu, 0),
+        (ROCPROFILER_THREAD_TRACE_PARAMETER_SHADER_ENGINE_MASK, asked.shader_engine_mask, 0),
+        (ROCPROFILER_THREAD_TRACE_PARAMETER_BUFFER_SIZE, asked.buffer_bytes, 0),
+        (ROCPROFILER_THREAD_TRACE_PARAMETER_SIMD_SELECT, asked.simd_select, 0),
+    ];
+    if !asked.counters.is_empty() {
+        if !agent.architecture.starts_with("gfx9") {
+            return Err(format!(
+                "--att-perfcounters needs a gfx9 GPU, and this is {}; leave it out",
+                agent.architecture
+            ));
+        }
+        parameters.push((ROCPROFILER_THREAD_TRACE_PARAMETER_PERFCOUNTERS_CTRL, asked.counter_period, 0));
+        let catalog = Catalog::list(sdk, agent, None)?;
+        for (name, simds) in &asked.counters {
+            let is_it = |(_, counter): &&(u64, Counter)| {
+                counter.name == *name && counter.block.as_deref() == Some("SQ")
+            };
+            let refusal = || {
+                format!(
+                    "--att-perfcounters: {name} is no counter of the block SQ; see `gprofcollect counters --search SQ`"
+                )
+            };
+            let (id, _) = catalog.counters.iter().find(is_it).ok_or_else(refusal)?;
+            parameters.push((ROCPROFILER_THREAD_TRACE_PARAMETER_PERFCOUNTER, *id, *simds));
+        }
+    }
+    Ok(parameters
+        .into_iter()
+        .map(|(type_, value, bits_16)| rocprofiler_thread_trace_parameter_t { type_, value, bits_16 })
+        .collect())
 }
 
 /// Without the right, the sdk counts all the same, but cannot keep other processes from the counters.

@@ -46,10 +46,15 @@ impl<const WORDS: u64> Names<WORDS> {
         let text = &text[..text.len().min((1 << LENGTH_BITS) - 1)];
         let position = self.end.fetch_add(text.len().div_ceil(8) as u64, Relaxed);
         fence(Release); // OVERWRITE
-        for (index, piece) in (position..).zip(text.chunks(8)) {
-            let mut bytes = [0; 8];
-            bytes[..piece.len()].copy_from_slice(piece);
-            self.words[(index % WORDS) as usize].store(u64::from_ne_bytes(bytes), Relaxed);
+        let ((whole, rest), words) = (text.as_chunks::<8>(), &self.words[..WORDS as usize]);
+        let put =
+            |index: u64, bytes| words[(index % WORDS) as usize].store(u64::from_ne_bytes(bytes), Relaxed);
+        (position..).zip(whole).for_each(|(index, &bytes)| put(index, bytes));
+        if !rest.is_empty() {
+            put(
+                position + whole.len() as u64,
+                std::array::from_fn(|place| rest.get(place).copied().unwrap_or(0)),
+            );
         }
         let name = Name(position << LENGTH_BITS | text.len() as u64);
         last.set((key, name));

@@ -36,7 +36,8 @@ impl Backend {
         let reserved = reservation.and_then(|entry| Kernel::parse(&entry.read(buffer)?));
         let origin = reserved
             .map_or_else(|| Origin { time: clock::now(), ..Origin::default() }, |(kernel, _)| kernel.origin);
-        let details = reserved.and_then(|(_, text)| Details::read_text(&origin, text)).unwrap_or_default().0;
+        let details =
+            reserved.and_then(|(_, text)| Some(*Details::read_text(&origin, text)?.0)).unwrap_or_default();
         let Details { correlation_id, external_id, .. } = details;
         let call = Call {
             origin,

@@ -92,7 +92,7 @@ impl Queue {
             kernels: Cache::default(),
             running,
             recycled,
-            fresh: Vec::new(),
+            fresh: Vec::with_capacity(SIGNAL_BATCH),
             all_signals: Vec::new(),
             shared: [None; _],
             buffer: Vec::with_capacity(64),
@@ -139,8 +139,7 @@ impl Queue {
         if theirs.is_some_and(|signal| !submitter.shared.contains(&theirs) && watch(signal)) {
             return submitter.packets.push(packet);
         }
-        let Some(signal) = submitter.recycled.try_pop().or_else(|| self.find_signal(backend, submitter))
-        else {
+        let Some(signal) = submitter.fresh.pop().or_else(|| self.find_signal(backend, submitter)) else {
             work.end(&backend.session.pool, None, 0);
             return submitter.packets.push(packet);
         };
@@ -186,10 +185,11 @@ impl Queue {
             .0
     }
 
-    /// No signal has come back. Up to twice the ring's size more are made. Past that, half of them belong
-    /// to kernels that have ended, and the poller is late.
+    /// Signals come back in batches, since that ring is in the poller's cache. If none has, up to twice the ring's
+    /// size more are made. Past that, half of them belong to kernels that have ended, and the poller is late.
     #[cold]
     fn find_signal(&self, backend: &Backend, submitter: &mut Submitter) -> Option<Signal> {
+        submitter.fresh.extend(submitter.recycled.pop_iter().take(SIGNAL_BATCH));
         if submitter.fresh.is_empty() {
             submitter.make_signals(backend);
         }

@@ -7,6 +7,9 @@ use std::time::UNIX_EPOCH;
 
 use crate::layout::{Checked, Control, Count, Kind, Layout, Memory, Phase, Region, State, Word};
 
+/// How many entries ahead the drainer asks for memory.
+const READ_AHEAD: usize = 6;
+
 /// An entry, copied out of the pool.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
@@ -321,7 +324,7 @@ impl<M: Memory> Protocol<M> {
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read<'b>(&self, head: usize, state: State, buffer: &'b mut Vec<u64>) -> Option<Record<'b>> {
         let words = state.len().div_ceil(8);
         buffer.clear();
@@ -401,14 +404,29 @@ impl<M: Memory> Protocol<M> {
         let general = heads.len();
         self.list(Region::Reserved, taken, unfinished, &mut heads);
         let (general, reserved) = heads.split_at(general);
-        let slots =
-            reserved.iter().chain(general).map(|&head| self.take(head as usize, taken, &mut handle)).sum();
+        let mut slots = 0;
+        for heads in [reserved, general] {
+            for (index, &head) in heads.iter().enumerate() {
+                heads
+                    .get(index + READ_AHEAD)
+                    .into_iter()
+                    .for_each(|&later| self.prefetch_entry(later as usize));
+                slots += self.take(head as usize, taken, &mut handle);
+            }
+        }
         taken.heads = heads;
 
         for kind in 0..M::KINDS {
             self.count(kind, Count::Drained).store(taken.counts[kind], Relaxed);
         }
         slots
+    }
+
+    /// Its first slot and the next, where its text most often goes on. They are in the producer's cache, or in none.
+    #[inline]
+    fn prefetch_entry(&self, head: usize) {
+        let start = self.layout.slots + head * M::SLOT_WORDS;
+        (0..4).for_each(|half| self.memory.prefetch(start + half * M::SLOT_WORDS / 2));
     }
 
     fn list(&self, region: Region, taken: &Taken, unfinished: bool, heads: &mut Vec<u32>) {

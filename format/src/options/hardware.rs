@@ -10,6 +10,7 @@ use crate::metrics::Field;
 
 const DEFAULT_SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
 const DEFAULT_METRICS_INTERVAL: Duration = Duration::from_millis(200);
+const MAX_TRACED_COUNTERS: usize = 8;
 
 /// What the hardware is used for. It serves one at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,11 +77,21 @@ pub struct ThreadTrace {
     pub simd_select: u64,
     pub shader_engine_mask: u64,
     pub buffer_bytes: u64,
+    /// Counters that are sampled into the trace, each with its mask of SIMDs.
+    pub counters: Vec<(String, u64)>,
+    pub counter_period: u64,
 }
 
 impl Default for ThreadTrace {
     fn default() -> Self {
-        Self { target_cu: 1, simd_select: 0xf, shader_engine_mask: 1, buffer_bytes: 256 << 20 }
+        Self {
+            target_cu: 1,
+            simd_select: 0xf,
+            shader_engine_mask: 1,
+            buffer_bytes: 256 << 20,
+            counters: Vec::new(),
+            counter_period: 10,
+        }
     }
 }
 
@@ -195,6 +206,22 @@ fn att(options: &mut Options) -> &mut ThreadTrace {
 fn bounded(value: &std::ffi::OsStr, least: u64, most: u64) -> Result<u64, String> {
     (values::integer(&word(value)).filter(|number| (least..=most).contains(number)))
         .ok_or_else(|| format!("give a number from {least} to {most:#x}"))
+}
+
+fn traced_counters(list: &str) -> Result<Vec<(String, u64)>, String> {
+    let counter = |item: &str| {
+        let (name, mask) = item.split_once(':').unwrap_or((item, "0xf"));
+        Ok((
+            name.into(),
+            bounded(mask.as_ref(), 1, 0xf).map_err(|fix| format!("for the SIMDs of {name}, {fix}"))?,
+        ))
+    };
+    let items = list.split([',', ' ', '\t', '\n']).filter(|item| !item.is_empty());
+    let counters: Vec<_> = items.map(counter).collect::<Result<_, String>>()?;
+    (1..=MAX_TRACED_COUNTERS)
+        .contains(&counters.len())
+        .then_some(counters)
+        .ok_or(format!("name 1 to {MAX_TRACED_COUNTERS} counters"))
 }
 
 fn pc_interval(pc: &mut PcSampling, text: &str) -> Result<(), String> {
@@ -371,6 +398,22 @@ pub(super) const SETTINGS: &[Setting] = &[
             let size = values::size(&word(value)).filter(|bytes| (1 << 18..=1 << 30).contains(bytes));
             set(&mut att(options).buffer_bytes, size.ok_or("give a size from 256K to 1G".into()))
         },
+    },
+    Setting {
+        flag: "att-perfcounters",
+        short: &[],
+        variable: "GPROFCOLLECT_ATT_PERFCOUNTERS",
+        value: Some(LIST),
+        help: "On gfx9, SQ counters to sample into the trace, each as NAME or NAME:SIMD_MASK",
+        apply: |options, value| set(&mut att(options).counters, traced_counters(&value.to_string_lossy())),
+    },
+    Setting {
+        flag: "att-perfcounter-ctrl",
+        short: &[],
+        variable: "GPROFCOLLECT_ATT_PERFCOUNTER_CTRL",
+        value: Some("N"),
+        help: "Their period, from 1, the shortest, to 32 [default: 10]",
+        apply: |options, value| set(&mut att(options).counter_period, bounded(value, 1, 32)),
     },
     Setting {
         flag: "att",

@@ -20,7 +20,7 @@ pub struct Work<'a> {
     pub duration_ns: Option<i64>,
     pub submit_ns: Option<i64>,
     pub complete_ns: Option<i64>,
-    pub details: Details,
+    pub details: &'a Details,
     pub capture_range: Option<Cow<'a, str>>,
     pub range: Option<Cow<'a, str>>,
 }
@@ -68,7 +68,7 @@ pub fn kernel<'a>(
         }
         (items, size) => ((size != 0).then(|| items.div_ceil(size)), items.into()),
     });
-    let details = &work.details;
+    let details = work.details;
     let attributes = Some(&details.attributes).filter(|attributes| attributes.context_id != 0);
     let [cluster_x, cluster_y, cluster_z] = details.attributes.cluster.map(known);
     kernels::Row {
@@ -135,7 +135,7 @@ fn direction(src: &Place, dst: &Place) -> Direction {
 }
 
 pub fn copy<'a>(record: &Transfer, work: &'a Work<'_>) -> copies::Row<'a> {
-    let (Transfer { origin, src, dst, .. }, details) = (record, &work.details);
+    let (Transfer { origin, src, dst, .. }, details) = (record, work.details);
     let has_places = src.address != 0 || dst.address != 0;
     copies::Row {
         gpu: src.device.gpu().or(dst.device.gpu()),

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gprofcollect_amd::call;
-use gprofcollect_amd::samplers::{check_spm, check_thread_trace, pc_setting, spm_cycles};
+use gprofcollect_amd::samplers::{check_spm, check_thread_trace, pc_setting, spm_cycles, trace_parameters};
 use gprofcollect_amd::sdk::{Agent, Sdk};
 use gprofcollect_format::options::{Mode, Options, ThreadTrace};
 use gprofcollect_format::records::{self, CounterSample, PcSample};
@@ -152,13 +152,7 @@ impl Service {
     }
 
     fn trace_threads(&self, sdk: &Sdk, asked: &ThreadTrace) -> Result<(), String> {
-        let mut parameters = [
-            (ROCPROFILER_THREAD_TRACE_PARAMETER_TARGET_CU, asked.target_cu),
-            (ROCPROFILER_THREAD_TRACE_PARAMETER_SHADER_ENGINE_MASK, asked.shader_engine_mask),
-            (ROCPROFILER_THREAD_TRACE_PARAMETER_BUFFER_SIZE, asked.buffer_bytes),
-            (ROCPROFILER_THREAD_TRACE_PARAMETER_SIMD_SELECT, asked.simd_select),
-        ]
-        .map(|(type_, value)| rocprofiler_thread_trace_parameter_t { type_, value, unused_16: 0 });
+        let mut parameters = trace_parameters(sdk, &self.agent, asked)?;
         // SAFETY: that is its type, and `traced` takes each form of the data callback.
         unsafe {
             call!(sdk, c"rocprofiler_configure_dispatch_thread_trace_service":
