@@ -26,10 +26,14 @@ def test_links_lead_somewhere(page):
 
 @each_page
 def test_the_examples_use_flags_that_exist(page):
-    for verb, rest in re.findall(r"(?:^|[`(]|; |&& |srun )gprofcollect ([a-z]+)([^`)\n;#|&]*)", page.read_text(), re.M):
+    for verb, rest in re.findall(
+        r"(?:^|[`(]|; |&& |srun )gprofcollect ([a-z]+)([^`)\n;#|&]*)", page.read_text(), re.M
+    ):
         if flags := re.findall(r" (--[a-z-]+)", rest.split(" -- ")[0]):
             assert set(flags) <= set(re.findall(r"--[a-z-]+", command(verb, "--help").stdout)), verb
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in PAGES[0].read_text()
+    ] == []

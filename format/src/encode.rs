@@ -185,6 +185,11 @@ impl Splicer {
         Ok(std::mem::take(self.0.inner_mut()))
     }
 
+    /// The column chunks so far. Each one's entry in the footer stays in memory until the end.
+    pub fn chunks(&self) -> usize {
+        self.0.flushed_row_groups().len() * self.0.schema_descr().num_columns()
+    }
+
     /// Returns its last bytes.
     pub fn finish(self) -> io::Result<Vec<u8>> {
         Ok(self.0.into_inner()?)

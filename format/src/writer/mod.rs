@@ -60,6 +60,8 @@ const COMMIT_BLOB_BYTES: u64 = 1 << 20;
 /// The seconds between seals. The first rows are readable soon, and a long run makes few files.
 const SEAL_SECONDS: [u64; 4] = [10, 60, 300, 600];
 const MAX_SEGMENT_BYTES: u64 = 128 << 20;
+/// Their footers take about 8 MiB of memory. Rows that compress well would reach ten times that within the bytes.
+const MAX_SEGMENT_CHUNKS: usize = 12_000;
 
 /// A thread to run a writer on. Demangling deep templates needs its large stack.
 pub fn thread(name: &str) -> std::thread::Builder {
@@ -196,9 +198,9 @@ impl Writer {
         let interval = Duration::from_secs(SEAL_SECONDS[self.seals.min(SEAL_SECONDS.len() - 1)]);
         let open_bytes = self.store.open_bytes();
         let most = self.join.report.process.max_bytes.map_or(u64::MAX, |limit| limit / retention::SEGMENTS);
-        if open_bytes > 0
-            && (self.sealed_at.elapsed() >= interval || open_bytes as u64 >= most.min(MAX_SEGMENT_BYTES))
-        {
+        let is_full = open_bytes as u64 >= most.min(MAX_SEGMENT_BYTES)
+            || self.store.open_chunks() >= MAX_SEGMENT_CHUNKS;
+        if open_bytes > 0 && (self.sealed_at.elapsed() >= interval || is_full) {
             self.seal();
         }
         drained

@@ -231,6 +231,11 @@ impl Store {
         self.segment.as_ref().map_or(0, |segment| segment.bytes)
     }
 
+    /// The column chunks of the open segment's files.
+    pub fn open_chunks(&self) -> usize {
+        self.segment.iter().flat_map(|segment| &segment.files).map(|file| file.splicer.chunks()).sum()
+    }
+
     /// Finishes the segment's files. They appear, and its journal goes, in the background.
     pub fn seal(&mut self, definitions: &Definitions) -> io::Result<()> {
         let Some(segment) = self.segment.take() else { return Ok(()) };
