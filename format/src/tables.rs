@@ -224,7 +224,7 @@ tables! {
         /// The thread that began it.
         thread_id: Int,
         /// In an import from rocprofv3, the id of the call that began it.
-        correlation_id: Delta,
+        source_correlation_id: Delta,
         /// As in `api_calls`.
         source_domain: Category,
     }
@@ -644,8 +644,8 @@ tables! {
         shader_engine: Int,
         /// `FILE:LINE`, for an import, which has no `source_lines`.
         source: Category,
-        /// In an import, as in `kernels`.
-        correlation_id: Delta,
+        /// In an import, the `correlation_id` of its kernel.
+        source_correlation_id: Delta,
         /// In an import of `stochastic` samples, the waves that the compute unit held.
         waves: Int,
         /// In such an import, the stall reason that the hardware gave although the wave issued.

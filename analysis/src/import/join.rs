@@ -183,7 +183,7 @@ impl<'a> Joined<'a> {
                 duration_ns: range.period.duration.filter(|_| range.kind != "mark"),
                 status: range.period.status(if range.kind == "mark" { "ok" } else { "unfinished" }),
                 thread_id: range.thread,
-                correlation_id: range.correlation,
+                source_correlation_id: range.correlation,
                 source_domain: range.source_domain.as_deref(),
             }
         })
@@ -245,7 +245,7 @@ impl<'a> Joined<'a> {
             instruction: sample.instruction.as_deref(),
             exec_mask: sample.exec_mask,
             source: sample.source.as_deref(),
-            correlation_id: sample.correlation,
+            source_correlation_id: sample.correlation,
             waves: sample.waves,
             issued_reason: sample.issued_reason.as_deref(),
             ..Default::default()

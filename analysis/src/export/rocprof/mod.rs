@@ -49,9 +49,10 @@ fn end(start: Option<i64>, duration: Option<i64>) -> Option<i64> {
 impl Export<'_> {
     /// `api_calls` or `ranges`.
     fn calls(&mut self, paths: &[PathBuf], are_markers: bool) -> io::Result<()> {
-        let columns = "domain source_domain name kind thread_id correlation_id duration_ns";
-        self.scope.rows(paths, "start_ns", columns, |batch, rows| {
-            let numbers = batch.integers(["thread_id", "correlation_id", "start_ns", "duration_ns"]);
+        let id = if are_markers { "source_correlation_id" } else { "correlation_id" };
+        let columns = format!("domain source_domain name kind thread_id {id} duration_ns");
+        self.scope.rows(paths, "start_ns", &columns, |batch, rows| {
+            let numbers = batch.integers(["thread_id", id, "start_ns", "duration_ns"]);
             for &row in rows {
                 let [thread, correlation, start, duration] = numbers.map(|column| column.get(row));
                 let [domain, source, name, kind] =
@@ -175,7 +176,7 @@ impl Export<'_> {
     fn pc_samples(&mut self, paths: &[PathBuf], sources: &[PathBuf]) -> io::Result<()> {
         const ADDRESS: [&str; 3] = ["code_object_id", "kernel_id", "pc_offset"];
         const NUMBERS: [&str; 6] =
-            ["time_ns", "exec_mask", "dispatch_id", "correlation_id", "waves", "samples"];
+            ["time_ns", "exec_mask", "dispatch_id", "source_correlation_id", "waves", "samples"];
         const TEXTS: [&str; 5] =
             ["instruction", "source", "instruction_type", "stall_reason", "issued_reason"];
         let mut lines = HashMap::default();
