@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
+use gprofcollect_format::pool::OnFull;
 use gprofcollect_format::records::{Domain, QueueOperation};
 
 use super::Backend;
@@ -16,6 +18,7 @@ use crate::local;
 
 const CACHED_KERNELS: usize = 127;
 const MAX_KERNEL_NAME: usize = 512;
+const QUEUE_PATIENCE: Duration = Duration::from_secs(1);
 
 struct Thread {
     /// The correlation id of its latest runtime call, which the driver calls inside that share.
@@ -166,9 +169,18 @@ impl Backend {
     #[inline]
     fn note(&self, launch: Launch) {
         if let Err(launch) = self.launches.queue.push(launch) {
-            // Nobody has emptied the queue for a long time. This thread does, but waits for no other.
-            self.intake.try_lock().map(|mut intake| intake.absorb(&self.launches)).ok();
+            self.make_room();
             self.launches.push_or_count(launch);
+        }
+    }
+
+    /// Nobody has emptied the queue for a long time. This thread does, and waits for another only if it may block.
+    #[cold]
+    fn make_room(&self) {
+        let (began, may_wait) = (Instant::now(), self.session.options.on_full == OnFull::Block);
+        let absorb = || self.intake.try_lock().map(|mut intake| intake.absorb(&self.launches)).is_ok();
+        while !absorb() && may_wait && self.launches.queue.is_full() && began.elapsed() < QUEUE_PATIENCE {
+            std::thread::sleep(Duration::from_micros(100));
         }
     }
 
