@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gprofcollect_format::pool::OnFull;
 use gprofcollect_format::records::{Domain, QueueOperation};
@@ -15,6 +15,7 @@ use super::verdicts::{Site, Verdict, Verdicts};
 use crate::api::{self, Function, Role};
 use crate::guard::locked;
 use crate::local;
+use crate::waiting::wait_until;
 
 const CACHED_KERNELS: usize = 127;
 const MAX_KERNEL_NAME: usize = 512;
@@ -177,11 +178,10 @@ impl Backend {
     /// Nobody has emptied the queue for a long time. This thread does, and waits for another only if it may block.
     #[cold]
     fn make_room(&self) {
-        let (began, may_wait) = (Instant::now(), self.session.options.on_full == OnFull::Block);
         let absorb = || self.intake.try_lock().map(|mut intake| intake.absorb(&self.launches)).is_ok();
-        while !absorb() && may_wait && self.launches.queue.is_full() && began.elapsed() < QUEUE_PATIENCE {
-            std::thread::sleep(Duration::from_micros(100));
-        }
+        let patience =
+            if self.session.options.on_full == OnFull::Block { QUEUE_PATIENCE } else { Duration::ZERO };
+        wait_until(patience, || absorb() || !self.launches.queue.is_full());
     }
 
     /// The first call of a program begins before there is a subscriber, so `word` may be anything.
