@@ -170,6 +170,9 @@ pub struct InFlight {
     pub name: Option<String>,
     /// Since it was submitted.
     pub age_ns: u64,
+    /// When it was submitted, on its process's steady clock. Only its writer has this.
+    #[serde(skip)]
+    pub submitted: u64,
     pub gpu: Option<i64>,
     pub thread_id: Option<i64>,
     pub range: Option<String>,

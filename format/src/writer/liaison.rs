@@ -61,7 +61,8 @@ pub(super) fn describe(kind: &str, origin: &Origin, name: Option<&str>, range: &
     InFlight {
         kind: kind.into(),
         name: name.map(|name| shorten(name, NAME_BYTES).into()),
-        age_ns: clock::now().saturating_sub(origin.time),
+        age_ns: 0,
+        submitted: origin.time,
         gpu: None,
         thread_id: known(origin.thread_id),
         range: (!range.is_empty()).then(|| shorten(&decode(range), NAME_BYTES).into()),
@@ -199,7 +200,7 @@ impl Writer {
             }
         };
         let trim = |all: &mut Vec<InFlight>| {
-            all.sort_by_key(|item| std::cmp::Reverse(item.age_ns));
+            all.sort_by_key(|item| item.submitted);
             all.truncate(LISTED_IN_FLIGHT);
         };
         self.drainer.iterate(|entry| {
@@ -210,6 +211,9 @@ impl Writer {
             }
         });
         trim(&mut oldest);
+        // One reading for all, or a pause of this thread would make later work look older.
+        let now = clock::now();
+        oldest.iter_mut().for_each(|item| item.age_ns = now.saturating_sub(item.submitted));
         (oldest, count)
     }
 
