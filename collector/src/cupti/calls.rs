@@ -17,7 +17,6 @@ use crate::guard::locked;
 use crate::local;
 use crate::waiting::wait_until;
 
-const CACHED_KERNELS: usize = 127;
 const MAX_KERNEL_NAME: usize = 512;
 const QUEUE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -28,8 +27,6 @@ struct Thread {
     noted: Cell<u64>,
     /// The latest range whose name was stored, and where.
     named: Cell<(u64, Name)>,
-    /// Likewise kernels' names, by their addresses.
-    kernels: [Cell<(u64, Name)>; CACHED_KERNELS],
     /// The latest launch that has turned out to make a record, or not to.
     settled: Cell<u64>,
     /// The buffers' count of events when the launch that is under way began. `None` if it makes no record.
@@ -44,7 +41,6 @@ thread_local! {
             outer: Cell::new(0),
             noted: Cell::new(0),
             named: Cell::new((0, Name::EMPTY)),
-            kernels: [const { Cell::new((0, Name::EMPTY)) }; _],
             settled: Cell::new(0),
             events: Cell::new(None),
             instantiating: Cell::new(0),
@@ -92,40 +88,34 @@ impl Backend {
             if !notes && !records {
                 return 0;
             }
-            let (launch, handle) = local::with(self.session, |local| {
+            local::with(self.session, |local| {
                 let origin = local.origin();
-                let launch = notes.then(|| {
-                    let verdict =
-                        verdict.filter(|&verdict| verdict != Verdict::default() || !self.session.is_paused());
-                    let Some(verdict) = verdict.filter(|&verdict| verdict != Verdict::REJECTED) else {
-                        return Launch {
-                            origin,
-                            verdict: Verdict::REJECTED,
-                            ..Launch::withdrawn(correlation_id)
-                        };
-                    };
-                    let kernel = self.name_kernel(thread, function.role, name_address, || site().name);
-                    let name = self
-                        .launches
-                        .ranges
-                        .store(&thread.named, origin.range_id, || local.range().unwrap_or_default());
-                    Launch { correlation_id, external_id: local.external_id(), origin, name, kernel, verdict }
-                });
+                if notes {
+                    let verdict = verdict
+                        .filter(|&verdict| verdict != Verdict::default() || !self.session.is_paused())
+                        .unwrap_or(Verdict::REJECTED);
+                    let mut launch = Launch { origin, verdict, ..Launch::withdrawn(correlation_id) };
+                    if verdict != Verdict::REJECTED {
+                        let range = || local.range().unwrap_or_default();
+                        launch.kernel =
+                            self.name_kernel(function.role, name_address, origin.time, || site().name);
+                        launch.name = self.launches.ranges.store(&thread.named, origin.range_id, range);
+                        launch.external_id = local.external_id();
+                    }
+                    self.note(launch);
+                }
                 let call = (origin, correlation_id);
-                (launch, if records { api::begin(self.session, local, function, call, |_| ()) } else { 0 })
-            });
-            launch.into_iter().for_each(|launch| self.note(launch));
-            handle
+                if records { api::begin(self.session, local, function, call, |_| ()) } else { 0 }
+            })
         })
     }
 
-    /// Goes by the name's address, which is right unless its module has been unloaded.
     #[inline]
     fn name_kernel<'a>(
         &self,
-        thread: &Thread,
         role: Role,
         address: usize,
+        time: u64,
         name: impl FnOnce() -> &'a [u8],
     ) -> Name {
         // No name is at the first three addresses.
@@ -136,13 +126,14 @@ impl Backend {
             _ => return Name::EMPTY,
         };
         let text = || if stand_in.is_empty() { name() } else { stand_in };
-        self.launches.kernels.store(&thread.kernels[key % CACHED_KERNELS], key as u64, || {
+        self.launches.kernels.store(key as u64, time, || {
             let text = text();
             &text[..text.len().min(MAX_KERNEL_NAME)]
         })
     }
 
     /// The driver's calls have the context and the kernel. `None` for a runtime's launch that is left to those.
+    #[inline(never)]
     fn select(&self, verdicts: &Verdicts, function: &Function, site: Site<'_>) -> Option<Verdict> {
         let is_judged = verdicts.by_launch && function.role == Role::Launch;
         if function.domain != Domain::CUDA_DRIVER {
@@ -167,6 +158,19 @@ impl Backend {
         })
     }
 
+    /// The counterpart of [`select`](Self::select), as a call of the driver returns.
+    #[inline(never)]
+    fn selected_call_returned(&self, verdicts: &Verdicts, role: Role, has_succeeded: bool) {
+        match (role, has_succeeded) {
+            (Role::BeginCapture, false) | (Role::EndCapture, _) => verdicts.capture_changed(false),
+            (Role::Launch | Role::LaunchGraph, has_launched) => {
+                verdicts.launch_returned(has_launched);
+                self.profiling.iter().for_each(|profiling| profiling.leaving(self, has_launched))
+            }
+            _ => {}
+        }
+    }
+
     #[inline]
     fn note(&self, launch: Launch) {
         if let Err(launch) = self.launches.queue.push(launch) {
@@ -185,17 +189,10 @@ impl Backend {
     }
 
     /// The first call of a program begins before there is a subscriber, so `word` may be anything.
-    #[inline]
+    #[inline(always)]
     pub fn leaving(&self, function: &Function, correlation: u32, word: u64, result: Option<u32>) {
         if let Some(verdicts) = self.verdicts.as_ref().filter(|_| function.domain == Domain::CUDA_DRIVER) {
-            match (function.role, result == Some(0)) {
-                (Role::BeginCapture, false) | (Role::EndCapture, _) => verdicts.capture_changed(false),
-                (Role::Launch | Role::LaunchGraph, has_launched) => {
-                    verdicts.launch_returned(has_launched);
-                    self.profiling.iter().for_each(|profiling| profiling.leaving(self, has_launched))
-                }
-                _ => {}
-            }
+            self.selected_call_returned(verdicts, function.role, result == Some(0));
         }
         if function.is_recorded(false) {
             api::end(self.session, word, self.launches.widen_current(correlation), result);

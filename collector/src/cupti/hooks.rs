@@ -1,6 +1,7 @@
 //! What the CUDA driver, CUPTI and `exit` call.
 #![allow(unsafe_code, non_snake_case)]
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::AtomicU32;
@@ -8,7 +9,6 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use cupti_sys::*;
 use gprofcollect_format::records::{Device, QueueOperation, Severity};
-use nix::errno::Errno;
 
 use super::activity::Records;
 use super::buffers::{BUFFER_BYTES, SLACK_BYTES};
@@ -59,7 +59,9 @@ pub unsafe extern "C" fn callback(
     if backend.profiling.is_some() && profiling::is_inside() && domain != CUPTI_CB_DOMAIN_STATE {
         return;
     }
-    let errno = Errno::last_raw();
+    // SAFETY: this is the thread's own `errno`, which lasts as long as the thread.
+    let errno = unsafe { &*libc::__errno_location().cast::<Cell<c_int>>() };
+    let before = errno.get();
     // SAFETY: the domain says what CUPTI has passed, and that is valid during the callback.
     guarded(|| unsafe {
         match domain {
@@ -74,7 +76,7 @@ pub unsafe extern "C" fn callback(
             _ => {}
         }
     });
-    Errno::set_raw(errno);
+    errno.set(before);
 }
 
 /// # Safety
@@ -111,6 +113,7 @@ unsafe fn api(backend: &Backend, domain: CUpti_CallbackDomain, id: u32, data: &C
 
 /// # Safety
 /// `data` is that of a callback that is running.
+#[inline(never)]
 unsafe fn resource(backend: &Backend, id: u32, data: &CUpti_ResourceData) {
     // SAFETY: the id says which members are set.
     unsafe {

@@ -132,7 +132,7 @@ impl Intake {
             launches: Noted::new(),
             graphs: Graphs::new(),
             devices: Devices::new(),
-            symbols: Symbols::default(),
+            symbols: Symbols::new(),
             waiting_streams: Vec::new(),
             without_launch: 0,
             skipped: 0,

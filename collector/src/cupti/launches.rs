@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_queue::ArrayQueue;
 use gprofcollect_format::records::Origin;
 
-use super::names::{Name, Names};
+use super::names::{KernelNames, Name, Names};
 use super::verdicts::Verdict;
 
 const QUEUED_LAUNCHES: usize = 1 << 14;
@@ -39,7 +39,7 @@ pub struct Launches {
     pub overflows: AtomicU64,
     pub ranges: Names<{ 1 << 18 }>,
     /// Apart, so that they push out no range's name.
-    pub kernels: Names<{ 1 << 15 }>,
+    pub kernels: KernelNames,
     /// A recent correlation id, in full. CUPTI's have 32 bits, and a busy program uses them up in an hour.
     recent_id: AtomicU64,
 }
@@ -58,7 +58,7 @@ impl Launches {
             queue: ArrayQueue::new(QUEUED_LAUNCHES),
             overflows: 0.into(),
             ranges: Names::new(),
-            kernels: Names::new(),
+            kernels: KernelNames::new(),
             recent_id: 0.into(),
         }
     }

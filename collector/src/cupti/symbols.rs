@@ -1,10 +1,14 @@
 //! Gives kernels their ids. CUPTI has only names, and says what a kernel takes only once it has run.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use gprofcollect_format::records::{Device, Resources, Symbol};
 
 use super::Backend;
 use crate::session::Session;
+
+const GUESSES: usize = 4093;
 
 #[derive(Clone, Copy)]
 pub struct Load {
@@ -18,8 +22,12 @@ pub struct Load {
 }
 
 /// By the name's text, since CUPTI may give one address to another name after a module is unloaded.
-#[derive(Default)]
-pub struct Symbols(HashMap<Box<[u8]>, Vec<Load>>);
+pub struct Symbols {
+    kernels: Vec<(Arc<[u8]>, Vec<Load>)>,
+    by_name: HashMap<Arc<[u8]>, usize>,
+    /// By the name's address. Checking one is cheaper than hashing a long name.
+    guesses: Box<[u32; GUESSES]>,
+}
 
 impl Load {
     /// Records it, under its id if it has one.
@@ -32,9 +40,27 @@ impl Load {
 }
 
 impl Symbols {
+    pub fn new() -> Self {
+        Self { kernels: Vec::new(), by_name: HashMap::default(), guesses: Box::new([0; _]) }
+    }
+
+    #[inline]
+    fn loads(&mut self, name: &[u8]) -> &mut Vec<Load> {
+        let guess = &mut self.guesses[name.as_ptr().addr() % GUESSES];
+        if self.kernels.get(*guess as usize).is_none_or(|kernel| *kernel.0 != *name) {
+            *guess = self.by_name.get(name).copied().unwrap_or_else(|| {
+                let name = Arc::<[u8]>::from(name);
+                self.by_name.insert(name.clone(), self.kernels.len());
+                self.kernels.push((name, Vec::new()));
+                self.kernels.len() - 1
+            }) as u32;
+        }
+        &mut self.kernels[*guess as usize].1
+    }
+
     #[inline]
     pub fn launched(&mut self, backend: &Backend, name: &[u8], device: Device, resources: Resources) -> Load {
-        let mut loads = self.0.get(name).into_iter().flatten();
+        let mut loads = self.loads(name).iter();
         loads.find(|load| (load.device, load.resources) == (device, resources)).copied().unwrap_or_else(
             || {
                 let load = self.find_or_add(name, device, |load| load.resources == Resources::UNKNOWN);
@@ -56,7 +82,7 @@ impl Symbols {
     }
 
     fn find_or_add(&mut self, name: &[u8], device: Device, suits: impl Fn(&Load) -> bool) -> &mut Load {
-        let loads = self.0.entry(name.into()).or_default();
+        let loads = self.loads(name);
         let index = loads.iter().position(|load| load.device == device && suits(load)).unwrap_or_else(|| {
             loads.push(Load {
                 kernel_id: 0,
