@@ -457,8 +457,10 @@ impl Details {
         self.capture = capture_range.map_or(0, |name| name.len() as u32 + 1);
         text.clear();
         text.extend_from_slice(bytemuck::bytes_of(&self));
-        text.extend_from_slice(capture_range.unwrap_or_default());
-        text.extend_from_slice(range);
+        // Most are empty, and copying nothing is still a call.
+        for name in [capture_range.unwrap_or_default(), range].into_iter().filter(|name| !name.is_empty()) {
+            text.extend_from_slice(name);
+        }
     }
 
     /// Splits the text of GPU work, as it was read from a pool. The details are borrowed, since copying them

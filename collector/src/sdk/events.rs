@@ -87,10 +87,13 @@ impl Call<'_> {
 /// It starts with its size, and is some release's form of `T`, for which zeros are valid.
 #[inline]
 pub unsafe fn read<T>(payload: *const c_void) -> T {
-    let mut value = std::mem::MaybeUninit::<T>::zeroed();
     // SAFETY: as the caller promises.
     unsafe {
-        let bytes = size_of::<T>().min(payload.cast::<u64>().read() as usize);
+        let bytes = payload.cast::<u64>().read() as usize;
+        if bytes >= size_of::<T>() {
+            return payload.cast::<T>().read_unaligned();
+        }
+        let mut value = std::mem::MaybeUninit::<T>::zeroed();
         payload.cast::<u8>().copy_to_nonoverlapping(value.as_mut_ptr().cast(), bytes);
         value.assume_init()
     }

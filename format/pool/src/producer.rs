@@ -43,13 +43,14 @@ impl<'p> Producer<'p> {
     ///
     /// # Panics
     /// If there are more than [`MAX_WORDS`](crate::MAX_WORDS) words.
-    #[inline]
+    #[inline(always)]
     pub fn fetch(&mut self, kind: Kind, words: &[u64], text: &[u8]) -> Result<Entry<'p>, Full> {
         self.fetch_uncounted(kind, words, text).inspect_err(|_| self.pool.count_dropped(kind))
     }
 
     /// As [`fetch`](Self::fetch), for an entry that may yet be discarded: a failure is not counted.
-    #[inline]
+    // Inlined, the number of words is a constant, and they are stored with no loop.
+    #[inline(always)]
     pub fn fetch_uncounted(&mut self, kind: Kind, words: &[u64], text: &[u8]) -> Result<Entry<'p>, Full> {
         match self.pool.protocol.fetch(&mut self.claim, kind, words, text) {
             Some((slot, state)) => Ok(Entry::new(self.pool, slot, state)),

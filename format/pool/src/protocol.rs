@@ -90,9 +90,12 @@ pub fn store_text<W: Word>(to: &[W], text: &[u8]) {
         word.store(u64::from_ne_bytes(*bytes), Relaxed);
     }
     if !rest.is_empty() {
-        let mut bytes = [0; 8];
-        bytes[..rest.len()].copy_from_slice(rest);
-        to[whole.len()].store(u64::from_ne_bytes(bytes), Relaxed);
+        // In a register: reading back a word that was copied in pieces stalls.
+        let last = match text.last_chunk() {
+            Some(&bytes) => u64::from_le_bytes(bytes) >> (64 - 8 * rest.len()),
+            None => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        to[whole.len()].store(last.to_le(), Relaxed);
     }
 }
 
@@ -190,7 +193,7 @@ impl<M: Memory> Protocol<M> {
 
 /// The producers' moves.
 impl<M: Memory> Protocol<M> {
-    #[inline]
+    #[inline(always)]
     fn next_slot(&self, claim: &mut Claim) -> Option<usize> {
         if claim.mask == 0 {
             self.claim_chunk(claim)?;
@@ -248,7 +251,7 @@ impl<M: Memory> Protocol<M> {
     }
 
     /// Returns the entry's first slot and its state. `words` must fit in one slot.
-    #[inline]
+    #[inline(always)]
     pub fn fetch(&self, claim: &mut Claim, kind: Kind, words: &[u64], text: &[u8]) -> Option<(usize, State)> {
         let head = self.next_slot(claim)?;
         let (fixed, rest) = self.slot(head).split_at(words.len());
@@ -267,16 +270,17 @@ impl<M: Memory> Protocol<M> {
     #[inline(never)]
     fn fetch_tail(&self, claim: &mut Claim, head: usize, text: &[u8]) -> Option<usize> {
         let too_long = text.len() + Self::SLOT_BYTES > State::MAX_LEN;
-        let mut next = 0;
+        let (mut next, mut linked, mut rest) = (0, 0, text);
         // Back to front, so that each slot knows its successor.
-        for (linked, piece) in text.chunks(Self::SLOT_BYTES).rev().enumerate() {
+        while !rest.is_empty() {
+            let (earlier, piece) = rest.split_at((rest.len() - 1) / Self::SLOT_BYTES * Self::SLOT_BYTES);
             let Some(slot) = (!too_long).then(|| self.next_slot(claim)).flatten() else {
                 self.unfetch(head, next, linked);
                 return None;
             };
             store_text(self.slot(slot), piece);
             self.set_state(slot, State::new(Phase::Tail, Kind::new(0), 0, next));
-            next = slot;
+            (next, linked, rest) = (slot, linked + 1, earlier);
         }
         Some(next)
     }
@@ -308,7 +312,7 @@ impl<M: Memory> Protocol<M> {
 /// Reading, which trusts nothing that it finds.
 impl<M: Memory> Protocol<M> {
     /// Calls `visit` for each slot of an entry. Returns `None` at the first sign of a broken chain.
-    #[inline]
+    #[inline(always)]
     fn walk(&self, head: usize, state: State, mut visit: impl FnMut(usize, State)) -> Option<()> {
         visit(head, state);
         let (mut link, mut seen) = (state, head);
