@@ -175,12 +175,22 @@ pub fn busy() {
     let variables = [("SOFTKFD_KERNEL_NS", "10000"), ("SOFTKFD_CPU", "1")];
     let [mut untraced, mut run, mut preload] = [Mode::Untraced, Mode::Run, Mode::Preload]
         .map(|mode| move || sample_of(LAUNCHES / 5, stack, mode, &variables));
-    let [untraced, run, preload] =
-        on_first_core(|| interleaved(ROUNDS, [&mut untraced, &mut run, &mut preload]));
-    let slower =
-        [&run, &preload].map(|samples| paired(samples, &untraced, |a, b| 100.0 * (a.wall / b.wall - 1.0)));
-    let beside = format!("{:.0} ns a kernel untraced", median(untraced.iter().map(|sample| sample.wall)));
-    row(WHAT, &stack.label(&run[0].backend), &slower, "% slower", AtMost(1.0), &beside);
+    let tool = rig().join("host/libsignals_only.so").display().to_string();
+    let with_tool = [variables[0], variables[1], ("HSA_TOOLS_LIB", &tool)];
+    let mut floor = || sample_of(LAUNCHES / 5, stack, Mode::Untraced, &with_tool);
+    let [untraced, floor, run, preload] =
+        on_first_core(|| interleaved(ROUNDS, [&mut untraced, &mut floor, &mut run, &mut preload]));
+    let slower = |samples: &[Sample]| paired(samples, &untraced, |a, b| 100.0 * (a.wall / b.wall - 1.0));
+    let wall = median(untraced.iter().map(|sample| sample.wall));
+    let beside = format!("{wall:.0} ns a kernel untraced; signals alone {} %", number(slower(&floor)));
+    row(
+        WHAT,
+        &stack.label(&run[0].backend),
+        &[slower(&run), slower(&preload)],
+        "% slower",
+        AtMost(1.0),
+        &beside,
+    );
 }
 
 pub fn run() {

@@ -1,5 +1,6 @@
 //! Recording 96 bytes: against a bare store into a ring and, with a timestamp, against LTTng-UST.
 
+use std::cell::RefCell;
 use std::hint::black_box;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -51,6 +52,17 @@ fn pooled(pool: &Pool, drainer: &mut Drainer, threads: u64, record: impl Fn(u64)
     }))
 }
 
+/// The least that a record's own time could cost, were it left to the writer to convert.
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+fn cycles() -> u64 {
+    // SAFETY: every x86-64 has the instruction, and it touches no memory.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+use clock::now as cycles;
+
 pub fn run() {
     let (directory, config) = (tempfile::tempdir_in("/dev/shm").unwrap(), Config::default());
     let pool = Pool::open(&directory.path().join("pool"), &config).unwrap();
@@ -80,13 +92,19 @@ pub fn run() {
     const WHAT: &str = "Record with a timestamp: 1 thread; 2";
     let Some(session) = Session::start() else { return not_measured(WHAT, "LTTng: `scripts/setup bench`") };
     let stamped = |n| std::array::from_fn(|index| if index == 0 { clock::now() } else { n });
+    let counted = |n| std::array::from_fn(|index| if index == 0 { cycles() } else { n });
+    let drainer = RefCell::new(drainer);
     let [one, two] = [1, 2].map(|threads| {
+        let mut ours = || pooled(&pool, &mut drainer.borrow_mut(), threads, stamped);
         let mut theirs = || session.record(threads, BURST * BURSTS / threads);
-        interleaved(ROUNDS, [&mut || pooled(&pool, &mut drainer, threads, stamped), &mut theirs]).map(median)
+        let mut by_cycles = || pooled(&pool, &mut drainer.borrow_mut(), threads, counted);
+        interleaved(ROUNDS, [&mut ours, &mut theirs, &mut by_cycles]).map(median)
     });
     let reading = median((0..ROUNDS).map(|_| time(BURST, |_| _ = black_box(clock::now()))));
-    let [a, b, c, d, reading] = [one[0], two[0], one[1], two[1], reading].map(number);
-    let beside = format!("{a} and {b} ns, of which the clock takes {reading}; LTTng-UST {c} and {d} ns");
+    let [a, b, c, d, e, f, reading] = [one[0], two[0], one[1], two[1], one[2], two[2], reading].map(number);
+    let beside = format!(
+        "{a} and {b} ns, of which the clock takes {reading}; LTTng-UST {c} and {d} ns; with raw cycles {e} and {f} ns"
+    );
     row(
         WHAT,
         "none",
