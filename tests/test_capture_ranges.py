@@ -238,6 +238,15 @@ def test_only_a_windows_kernels_are_sampled(steered, option, table):
     assert launches(run, table) == [2]
 
 
+@only("sdk-preload")
+def test_samples_from_before_a_window_are_left_out_though_they_arrive_in_it(steered):
+    steps = "launch=1 sync on sleep=300 launch=1 sync sleep=300 off"
+    run = steered.trace(steps, {"SDK_STANDIN_LATE_US": "100000"}, pc_sampling=ON, **API)
+    assert_recorded(run, [2], of=2)
+    assert len({sample.dispatch for sample in logged(run, "sample")}) == 2
+    assert launches(run, "pc_samples") == [2]
+
+
 @only("sdk-preload", "cupti-preload")
 def test_counters_over_time_have_no_rows_in_a_pause(steered):
     steps = "launch=1 sleep=150 on launch=1 sleep=250 off sleep=150 launch=1 sync"

@@ -60,8 +60,9 @@ impl Profiling {
                 continue;
             };
             let dispatch = self.dispatches.get(sample.sdk_dispatch_id);
+            // It goes by when it was taken, since it can arrive in a later window.
             if dispatch.map_or_else(
-                || sink.session.steering.has_been_paused_since(sample.time),
+                || sample.time != 0 && !sink.session.steering.overlaps([sample.time; 2]),
                 |(dispatch_id, _)| dispatch_id == 0,
             ) {
                 continue;
