@@ -1,5 +1,6 @@
 """A panic in the collector stops tracing and leaves a diagnostic. The program runs on."""
 
+import re
 from pathlib import Path
 
 from cuda_truth import assert_kernels_match_log, losses, numbers
@@ -63,6 +64,9 @@ def test_the_program_takes_over_from_a_launchers_writer_that_panics(cuda_launche
     )
     run.wait_for_pause()
     switch.touch()
-    wait_until(lambda: run.stderr, "it panics")
+    wait_until(lambda: "panicked" in run.stderr, "it panics")
+    # The thread lets go of the pool only later, and a program that ends before that needs `recover`.
+    thread = re.findall(r"'gprof-writer' \((\d+)\)", run.stderr)[0]
+    wait_until(lambda: not Path(f"/proc/{run.process.pid}/task/{thread}").exists(), "the thread has ended")
     assert_kernels_match_log(run.finish())
     assert run.dataset.row("processes").complete
