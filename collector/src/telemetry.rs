@@ -6,8 +6,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, OnceLock};
 use std::thread::Thread;
 
-use gprofcollect_devices::Vendors;
 use gprofcollect_devices::monitor::{Monitor, START_PATIENCE, WRITE_PATIENCE};
+use gprofcollect_devices::{Vendors, keep_nvml_loaded};
 use gprofcollect_format::writer;
 
 use crate::guard::{guarded, locked};
@@ -37,8 +37,9 @@ fn finish_at_exit() {
 
 impl Telemetry {
     pub fn uses_gpu(&self, backend: &str) {
-        // NVML is loaded only into a program that has NVIDIA's driver in it already.
-        self.vendors.set(if backend == "cupti" { Vendors::Both } else { Vendors::Amd }).ok();
+        // NVML is loaded only into a program that has NVIDIA's driver in it already, and on the program's thread.
+        let has_nvml = backend == "cupti" && keep_nvml_loaded();
+        self.vendors.set(if has_nvml { Vendors::Both } else { Vendors::Amd }).ok();
         start();
     }
 

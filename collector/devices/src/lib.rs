@@ -15,4 +15,5 @@ mod workers;
 
 pub use gpu::{Description, Link, Reading, Tenant};
 pub use host::{Absence, Host, Vendors};
+pub use nvidia::keep_nvml_loaded;
 pub use sysfs::own_descriptors;

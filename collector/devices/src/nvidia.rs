@@ -2,12 +2,14 @@
 
 use std::cell::Cell;
 use std::ffi::c_ulong;
+use std::path::Path;
 use std::sync::Arc;
 
 use gprofcollect_format::clock;
 use gprofcollect_format::metrics::FIRST_WITH_GPM;
 use gprofcollect_format::records::Device;
 use gprofcollect_format::tables::{devices, telemetry};
+use gprofcollect_loader::Library;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{
@@ -39,6 +41,14 @@ struct Card {
     index: u32,
     /// The latest sample of GPM, and its time.
     earlier: Cell<Option<(Sample, u64)>>,
+}
+
+/// Loads NVML for good, so that no other thread has to load or unload it: a child forked meanwhile would inherit a
+/// broken loader. False if it cannot be loaded.
+#[allow(unsafe_code)]
+pub fn keep_nvml_loaded() -> bool {
+    // SAFETY: NVML is made to be loaded into any program, and does nothing until it is initialised.
+    unsafe { Library::load(Path::new("libnvidia-ml.so.1"), false) }.is_ok()
 }
 
 /// Loads NVML, which stays loaded until the last of these is dropped. The error is a few words.

@@ -14,9 +14,8 @@ use gprofcollect_format::records::{Held, Part, Record};
 use gprofcollect_nvidia::errors::explain;
 
 use super::buffers::BUFFER_BYTES;
-
 use super::library::Failure;
-use super::{Backend, describe, hooks};
+use super::{Backend, hooks};
 use crate::api::Role;
 use crate::guard::{guarded, locked};
 use crate::session::Session;
@@ -195,7 +194,7 @@ impl Backend {
                 "CUPTI no longer hands over its records, so CUDA work is missing from the trace. Likely another \
                  tool, such as torch.profiler, has taken over its buffers, and lacks its own first records: use one at a time. If there is none, \
                  name a newer CUPTI with --cupti. Loaded are {}",
-                describe(&self.cupti)
+                self.libraries
             )
         });
     }

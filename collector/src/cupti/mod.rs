@@ -62,6 +62,8 @@ static RIVAL: Latest<String> = Latest::new();
 struct Backend {
     session: &'static Session,
     cupti: Cupti,
+    /// CUPTI and the driver, in words. No thread of ours may ask the loader, whose lock a fork would leave held.
+    libraries: String,
     functions: Functions,
     launches: Launches,
     buffers: Buffers,
@@ -179,6 +181,7 @@ fn attach(session: &'static Session) -> Result<(), String> {
         profiling: Profiling::new(session, &cupti),
         has_kernel_nodes: false.into(),
         told: Mutex::default(),
+        libraries: libraries.clone(),
         cupti,
     });
     backend.enable(subscriber).map_err(refused)?;
