@@ -4,11 +4,16 @@ import signal
 
 import pytest
 
+from rig import TIMEOUT_S
 from truth import assert_kernels_match_driver
 
 
 @pytest.mark.parametrize("scenario", ["restart", "nested"])
 def test_tracing_goes_on_after_hsa_shut_down(tracer, scenario):
+    if tracer.stack.name == "rocm":
+        untraced = tracer.spawn(tracer.stack.program("hsa_lifetimes"), scenario, env={"SOFTKFD_LOG": ""})
+        if untraced.process.wait(TIMEOUT_S) != 0:
+            pytest.skip("this ROCr cannot start twice on the emulated driver, even untraced")
     run = tracer.trace("hsa_lifetimes", scenario)
     assert {dispatch.name for dispatch in run.dispatches} == {"alpha", "omega"}
     assert_kernels_match_driver(run)

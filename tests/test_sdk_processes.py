@@ -21,6 +21,13 @@ def test_the_last_records_are_not_missing_when_they_come_late(sdk, mode):
     assert_recorded_by("sdk", run)
 
 
+@pytest.mark.parametrize("backend", ["sdk", "hsa"])
+def test_a_program_with_cooperative_kernels_exits_cleanly(sdk, backend):
+    run = sdk.trace("cooperative", backend=backend)
+    assert_recorded_by(backend, run)
+    assert run.dataset.count("kernels", "name = 'together(int)'") == 4
+
+
 def test_kernels_still_queued_at_exit_have_rows(sdk):
     run = sdk.steps("launch=2000", {"SOFTKFD_KERNEL_NS": 20_000}, backend="sdk")
     assert [k.grid_x for k in run.dataset.rows("kernels", order="grid_x")] == list(range(1, 2001))

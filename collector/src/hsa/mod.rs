@@ -6,6 +6,7 @@
 mod barriers;
 mod blit;
 mod code;
+mod cooperative;
 mod copies;
 mod descriptor;
 pub mod dispatch;
@@ -33,6 +34,7 @@ use std::{env, fs};
 use self::barriers::Barriers;
 use self::code::Code;
 pub use self::code::{Known, define_object, symbol};
+pub use self::cooperative::Cooperative;
 pub use self::hooks::{WriteIndex, attach, hook_write_index, is_running};
 pub use self::memory::{Block, Sizes, code_memory, place};
 pub use self::packet::Packet;
@@ -64,8 +66,7 @@ struct Backend {
     runtime: Runtime,
     agents: Agents,
     queues: Queues<Queue>,
-    /// Each agent's cooperative queue. ROCr shares that among its users, so its wrapper must never go.
-    cooperative: Mutex<Vec<(u64, usize)>>,
+    cooperative: Cooperative,
     watches: Watches,
     code: Code,
     sizes: Sizes,
@@ -123,7 +124,7 @@ impl Backend {
             runtime,
             agents,
             queues: Queues::new(),
-            cooperative: Mutex::default(),
+            cooperative: Cooperative::default(),
             watches: Watches::new(),
             code: Code::default(),
             sizes: Sizes::default(),

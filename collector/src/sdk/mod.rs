@@ -23,7 +23,7 @@ use self::profiling::Profiling;
 use self::queues::Followed;
 use self::tool::Tool;
 pub use self::tool::{Absence, LIBRARY_VARIABLE, has_joined, is_about_to_start, is_in_use, join};
-use crate::hsa::{self, Agents, Known, LoadedObject, Queues, Runtime, Sizes, Tables};
+use crate::hsa::{self, Agents, Cooperative, Known, LoadedObject, Queues, Runtime, Sizes, Tables};
 use crate::latest::Latest;
 use crate::missed;
 use crate::numbering::Numbering;
@@ -42,6 +42,7 @@ struct Backend {
     argument_lister: Option<usize>,
     queue_ids: Numbering,
     followed: Queues<Followed>,
+    cooperative: Cooperative,
     code_objects: Mutex<HashMap<u64, LoadedObject>>,
     /// HIP's own kernels that copy or fill, under the sdk's ids.
     blits: boxcar::Vec<Known>,
@@ -121,6 +122,7 @@ impl Tool {
             argument_lister: self.sdk.argument_lister(),
             queue_ids: Numbering::default(),
             followed: Queues::new(),
+            cooperative: Cooperative::default(),
             code_objects: Mutex::default(),
             blits: boxcar::Vec::new(),
             sizes: Sizes::default(),

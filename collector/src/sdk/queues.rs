@@ -61,7 +61,6 @@ impl WriteIndex for Watcher {
 pub fn hook(api: &mut Api) {
     hsa::hook_write_index::<Watcher>(api);
     api.amd.base.hsa_amd_queue_intercept_register_fn = Some(register);
-    api.core.hsa_queue_destroy_fn = Some(destroy);
 }
 
 unsafe extern "C" fn register(
@@ -87,10 +86,15 @@ unsafe extern "C" fn register(
     }
 }
 
-unsafe extern "C" fn destroy(handle: *mut hsa_queue_t) -> hsa_status_t {
+pub unsafe extern "C" fn destroy(handle: *mut hsa_queue_t) -> hsa_status_t {
     let backend = backend();
-    // First, since the next queue may get the same address. A forked child has the lock in any state.
-    let queue = backend.session.is_current().then(|| backend.followed.remove(handle));
+    // A forked child has copies of the locks, in any state.
+    let ours = backend.session.is_current();
+    if ours && backend.cooperative.contains(handle) {
+        return HSA_STATUS_SUCCESS;
+    }
+    // First, since the next queue may get the same address.
+    let queue = ours.then(|| backend.followed.remove(handle));
     // SAFETY: the argument goes where it would have gone.
     let status = unsafe { original(backend.runtime.api.core.hsa_queue_destroy_fn)(handle) };
     if status != HSA_STATUS_SUCCESS {

@@ -24,7 +24,7 @@ static IS_FINALIZING: Cell<bool> = const { Cell::new(false) };
 
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 /// Calls of `hsa_init` less those of `hsa_shut_down`. The first is under way when the shims go in.
-static HSA_USERS: AtomicI64 = AtomicI64::new(1);
+static HSA_USERS: AtomicI64 = AtomicI64::new(0);
 
 /// A function that a shim has replaced. Shims go only where there is one.
 pub fn original<F>(function: Option<F>) -> F {
@@ -39,15 +39,15 @@ pub fn backend() -> &'static Backend {
 
 pub fn install(backend: &Backend, tables: &Tables) {
     let mut api = Api::default();
-    if backend.runtime.overflows_on_large_batches() {
-        api.amd.base.hsa_amd_queue_intercept_create_fn = Some(create_capped);
-    }
+    HSA_USERS.store(1, Relaxed);
+    api.core.hsa_init_fn = Some(init);
+    api.core.hsa_shut_down_fn = Some(shut_down);
+    api.amd.base.hsa_amd_queue_intercept_create_fn = Some(create_queue);
+    api.core.hsa_queue_destroy_fn = Some(queues::destroy);
     if backend.session.trace.has_work() {
         queues::hook(&mut api);
     }
     if backend.profiling.is_some() {
-        api.core.hsa_init_fn = Some(init);
-        api.core.hsa_shut_down_fn = Some(shut_down);
         // SAFETY: the handler is in a library that stays loaded. It runs before the sdk's.
         unsafe { on_exit(exiting, std::ptr::null_mut()) };
     }
@@ -89,13 +89,16 @@ unsafe extern "C" fn init() -> hsa_status_t {
     unsafe { original(backend().runtime.api.core.hsa_init_fn)() }
 }
 
-/// Our thread must not sample a runtime that has gone.
 unsafe extern "C" fn shut_down() -> hsa_status_t {
-    if HSA_USERS.fetch_sub(1, Relaxed) == 1 {
+    let Backend { session, runtime, cooperative, .. } = backend();
+    if HSA_USERS.fetch_sub(1, Relaxed) == 1 && session.pid == std::process::id() {
+        // Our thread must not sample a runtime that has gone.
         finish_sampling();
+        // SAFETY: its last user is leaving, and these are the functions that it offered.
+        guarded(|| unsafe { cooperative.give_back(&runtime.api.core) });
     }
-    // SAFETY: as above.
-    unsafe { original(backend().runtime.api.core.hsa_shut_down_fn)() }
+    // SAFETY: the call goes where it would have gone.
+    unsafe { original(runtime.api.core.hsa_shut_down_fn)() }
 }
 
 /// To be called just before the sdk starts, so that the handler runs just after the sdk's.
@@ -137,7 +140,7 @@ unsafe extern "C" fn wait<const ACQUIRES: bool>(
     unsafe { original(wait)(signal, condition, value, ticks, state) }
 }
 
-unsafe extern "C" fn create_capped(
+unsafe extern "C" fn create_queue(
     agent: hsa_agent_t,
     packets: u32,
     kind: hsa_queue_type32_t,
@@ -147,9 +150,14 @@ unsafe extern "C" fn create_capped(
     shared: u32,
     result: *mut *mut hsa_queue_t,
 ) -> hsa_status_t {
-    let Backend { session, runtime, .. } = backend();
+    let Backend { session, runtime, cooperative, .. } = backend();
     let packets = guarded(|| runtime.safe_ring(session, packets)).unwrap_or(packets);
     let create = runtime.api.amd.base.hsa_amd_queue_intercept_create_fn;
     // SAFETY: as in `wait`.
-    unsafe { original(create)(agent, packets, kind, callback, data, scratch, shared, result) }
+    let status = unsafe { original(create)(agent, packets, kind, callback, data, scratch, shared, result) };
+    if status == HSA_STATUS_SUCCESS && kind == HSA_QUEUE_TYPE_COOPERATIVE && session.is_current() {
+        // SAFETY: ROCr has just written the queue there.
+        guarded(|| cooperative.add(agent, unsafe { *result }));
+    }
+    status
 }

@@ -110,6 +110,8 @@ extern "C" fn OnUnload() {
     guarded(|| {
         let backend = BACKEND.get().filter(|backend| backend.session.is_current())?;
         backend.finish();
+        // SAFETY: the runtime is shutting down, and these are the functions that it offered.
+        unsafe { backend.cooperative.give_back(&backend.runtime.api.core) };
         // SAFETY: the runtime is shutting down. It would report the signals as leaked.
         backend.queues.all().iter().for_each(|queue| unsafe { queues::destroy_signals(backend, queue) });
         Some(())

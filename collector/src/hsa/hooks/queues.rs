@@ -8,10 +8,10 @@ use std::sync::Arc;
 use gprofcollect_format::records::{self, Kernel, QueueOperation, Severity};
 use hsa_sys::*;
 
+use super::super::Backend;
 use super::super::pacer::Pacer;
 use super::super::packet::Packet;
 use super::super::queue::Queue;
-use super::super::{Backend, locked};
 use super::launches::intercept;
 use super::{Api, backend};
 use crate::{local, missed};
@@ -62,17 +62,14 @@ fn note(
 /// # Safety
 /// The request is the program's.
 unsafe fn create_traced(backend: &Backend, request: &Request) -> Option<*mut hsa_queue_t> {
-    let agent = backend.agents.gpu(request.agent.handle)?.agent;
-    if request.kind != HSA_QUEUE_TYPE_COOPERATIVE {
-        // SAFETY: as the caller promises.
-        return unsafe { wrap(backend, request) };
+    backend.agents.gpu(request.agent.handle)?;
+    // SAFETY: as the caller promises.
+    let make = || unsafe { wrap(backend, request) };
+    if request.kind == HSA_QUEUE_TYPE_COOPERATIVE {
+        backend.cooperative.get_or_make(request.agent, make)
+    } else {
+        make()
     }
-    let mut cooperative = locked(&backend.cooperative);
-    if !cooperative.iter().any(|known| known.0 == agent) {
-        // SAFETY: as the caller promises.
-        cooperative.push((agent, unsafe { wrap(backend, request) }? as usize));
-    }
-    cooperative.iter().find(|known| known.0 == agent).map(|known| known.1 as *mut hsa_queue_t)
 }
 
 /// # Safety
@@ -342,7 +339,7 @@ unsafe extern "C" fn destroy(handle: *mut hsa_queue_t) -> hsa_status_t {
     let backend = backend();
     // A forked child has copies of the locks, in any state.
     let ours = backend.session.is_current();
-    if ours && locked(&backend.cooperative).iter().any(|known| known.1 == handle as usize) {
+    if ours && backend.cooperative.contains(handle) {
         return HSA_STATUS_SUCCESS;
     }
     // First, since the next queue may get the same address.
