@@ -1,4 +1,4 @@
-"""A program may fork at any moment. If a thread of ours is in the loader then, the child dies or hangs in it."""
+"""A program may fork at any moment. If a thread of ours is in the loader then, the child dies or hangs."""
 
 import pytest
 
