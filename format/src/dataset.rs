@@ -4,16 +4,19 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
+use nix::libc::O_DIRECTORY;
 
 use crate::encode::Builder;
 use crate::error::DatasetError;
 use crate::file_name::{FileName, text_of};
 use crate::files::{self, Draft, is_writable_directory};
+use crate::pool::descriptors;
 use crate::reader::read_whole;
 use crate::schema::Table;
 use crate::tables::{TABLES, monitors, processes};
@@ -84,7 +87,7 @@ impl Dataset {
 
     /// A dataset that should exist. The error is one line that names the cause and the fix.
     pub fn open(root: &Path) -> io::Result<Self> {
-        let cause = match fs::read_dir(root) {
+        let cause = match descriptors::open(File::options().read(true).custom_flags(O_DIRECTORY), root) {
             Ok(_) if root.join(MARKER).exists() => return Ok(Self::at(root)),
             Ok(_) => io::Error::other(format!("it has no {MARKER}")),
             Err(error) => error,
@@ -101,7 +104,7 @@ impl Dataset {
             return Err(not_writable(root, io::Error::new(ErrorKind::PermissionDenied, cause)));
         }
         // A rival writes the marker before anything else, so it has to be looked for last.
-        let has_entries = fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_some());
+        let has_entries = descriptors::names_in(root).is_ok_and(|names| !names.is_empty());
         if has_entries && !root.join(MARKER).exists() {
             let cause = "it is not empty, and is not a gprofcollect dataset";
             return Err(not_writable(root, io::Error::new(ErrorKind::DirectoryNotEmpty, cause)));
@@ -120,9 +123,14 @@ impl Dataset {
 
     fn lay_out(&self) -> io::Result<()> {
         fs::create_dir_all(&self.root)?;
-        match File::create_new(self.root.join(MARKER)) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            marker => marker?.write_all(MARKER_TEXT.as_bytes())?,
+        let marker = self.root.join(MARKER);
+        match descriptors::append(
+            File::options().append(true).create_new(true),
+            &marker,
+            MARKER_TEXT.as_bytes(),
+        ) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
         }
         for folder in TABLES.iter().map(|table| table.name).chain([JOURNALS, HEARTBEATS]) {
             let folder = self.root.join(folder);

@@ -87,6 +87,7 @@ pub fn sync(path: &Path) -> io::Result<()> {
 pub fn list(directory: &Path, prefix: &str, suffix: &str) -> io::Result<Vec<PathBuf>> {
     let names = descriptors::names_in(directory).map_err(at(directory))?.into_iter();
     let mut paths: Vec<_> = names
+        .filter_map(|name| name.into_string().ok())
         .filter(|name| name.starts_with(prefix) && name.ends_with(suffix))
         .map(|name| directory.join(name))
         .collect();

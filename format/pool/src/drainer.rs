@@ -231,7 +231,7 @@ impl Drainer {
 
     /// Whether the owner still has the pool mapped. `NotFound` if someone has removed the file.
     pub fn owner_is_alive(&self) -> io::Result<bool> {
-        Role::Owner.is_held(&File::open(&self.path)?)
+        descriptors::with(File::options().read(true), &self.path, |file| Role::Owner.is_held(file))
     }
 
     /// The last word given to [`Pool::set_note`](crate::Pool::set_note), or 0.
@@ -276,7 +276,7 @@ impl Drainer {
         let offset = self.protocol.control_offset(Control::Closed) as u64 * 8;
         drop(self.protocol);
         let mut word = [0; 8];
-        let read = File::open(&self.path).and_then(|file| file.read_exact_at(&mut word, offset));
+        let read = open(&self.path).and_then(|file| file.read_exact_at(&mut word, offset));
         read.is_ok() && u64::from_ne_bytes(word) == CLOSED
     }
 

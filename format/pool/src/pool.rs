@@ -59,7 +59,8 @@ impl Pool {
         if getrlimit(Resource::RLIMIT_FSIZE)?.0 < config.bytes {
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, "the pool is larger than `ulimit -f`"));
         }
-        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(path)?;
+        let file =
+            descriptors::open(File::options().read(true).write(true).create_new(true).mode(0o600), path)?;
         let protocol = Self::format(&file, config).inspect_err(|_| drop(fs::remove_file(path)))?;
         Ok(Self { shared: Shared::new(protocol), on_full: config.on_full, path: path.to_owned() })
     }

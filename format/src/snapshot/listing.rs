@@ -38,7 +38,7 @@ impl Listing {
             names => names.map_err(files::at(&folder))?,
         };
         let mut listing = Self { folder, segments: BTreeMap::new(), others: Vec::new() };
-        for name in names {
+        for name in names.into_iter().filter_map(|name| name.into_string().ok()) {
             let hidden = HiddenFile::parse(&name);
             let lost_in = hidden.as_ref().map(|hidden| hidden.commit);
             let plain_name = hidden.map_or(&*name, |hidden| hidden.name);

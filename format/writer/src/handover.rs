@@ -8,13 +8,12 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use gprofcollect_format::pool::Pool;
+use gprofcollect_format::pool::{Pool, descriptors};
 use gprofcollect_format::process::{Process, command_of};
 use nix::sys::socket::{MsgFlags, getsockopt, send, sockopt};
 
@@ -49,7 +48,7 @@ fn receive_all(stream: &UnixStream) -> io::Result<Vec<u8>> {
 /// Returns whether the launcher at `address` now drains the pool.
 pub fn offer(address: &[u8], pool: &Pool) -> bool {
     let answer = || {
-        let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(address)?)?;
+        let stream = descriptors::connect(address)?;
         check_peer(&stream)?;
         send_all(&stream, pool.path().as_os_str().as_bytes())?;
         stream.set_read_timeout(Some(DISK_TIMEOUT))?;
@@ -70,7 +69,7 @@ pub fn offer(address: &[u8], pool: &Pool) -> bool {
 
 /// Tells the launcher at `address` that this process uses a GPU and runs untraced, so that the dataset says so.
 pub fn report_untraced(address: &[u8], process: &Process) -> io::Result<()> {
-    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(address)?)?;
+    let stream = descriptors::connect(address)?;
     check_peer(&stream)?;
     send_all(&stream, &[&[UNTRACED], &process.to_label()[..]].concat())?;
     // The launcher must have it before this process can end.
@@ -104,7 +103,7 @@ impl HandoverListener {
     /// Opens one at a new address.
     pub fn open() -> io::Result<Self> {
         let address = format!("gprofcollect-{:012x}", gprofcollect_format::process::fresh_id());
-        Ok(Self { listener: UnixListener::bind_addr(&SocketAddr::from_abstract_name(&address)?)?, address })
+        Ok(Self { listener: descriptors::listen(address.as_bytes())?, address })
     }
 
     /// What to give to [`offer`].

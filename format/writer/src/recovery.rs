@@ -100,8 +100,9 @@ impl<'a> Recovery<'a> {
     /// The time by the clock that stamps the heartbeats, which on a network may not be this host's.
     pub fn file_system_time(&self) -> SystemTime {
         let probe = self.dataset.heartbeat(0).with_file_name(format!(".{:x}", fresh_id()));
-        let time =
-            fs::write(&probe, "").and_then(|()| touch(&probe)).and_then(|()| probe.metadata()?.modified());
+        let time = files::append(&probe, b"")
+            .and_then(|_| touch(&probe))
+            .and_then(|()| probe.metadata()?.modified());
         fs::remove_file(&probe).ok();
         time.unwrap_or_else(|_| SystemTime::now())
     }

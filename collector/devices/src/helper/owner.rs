@@ -2,10 +2,10 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::OwnedFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use gprofcollect_format::pool::descriptors;
 use gprofcollect_format::process::fresh_id;
 use gprofcollect_writer::timeouts::EXIT_PATIENCE;
 
@@ -31,7 +31,8 @@ pub enum HelperError {
 
 /// A helper process that was started.
 pub struct Helper {
-    address: SocketAddr,
+    /// The name of its abstract socket.
+    address: String,
 }
 
 impl Helper {
@@ -41,15 +42,15 @@ impl Helper {
         settings: Settings,
         spawn: impl FnOnce(OwnedFd, String) -> io::Result<()>,
     ) -> io::Result<Self> {
-        let address = SocketAddr::from_abstract_name(format!("gprofcollect-monitor-{:x}", fresh_id()))?;
+        let address = format!("gprofcollect-monitor-{:x}", fresh_id());
         let assignment = Assignment { owner_pid: std::process::id() as i32, settings };
-        spawn(UnixListener::bind_addr(&address)?.into(), serde_json::to_string(&assignment)?)?;
+        spawn(descriptors::listen(address.as_bytes())?.into(), serde_json::to_string(&assignment)?)?;
         Ok(Self { address })
     }
 
     /// Tells it to finish its files.
     pub fn stop(self) -> Stopping {
-        Stopping { connection: UnixStream::connect_addr(&self.address), since: Instant::now() }
+        Stopping { connection: descriptors::connect(self.address.as_bytes()), since: Instant::now() }
     }
 }
 
@@ -76,6 +77,8 @@ impl Stopping {
             let line = match lines.next() {
                 Some(Ok(line)) => line,
                 Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+                // The helper has been told to stop, and finishes by itself.
+                Some(Err(error)) if descriptors::was_closed(&error) => return Ok(()),
                 Some(Err(_)) | None => return Err(HelperError::Died),
             };
             match serde_json::from_str(&line) {

@@ -62,7 +62,10 @@ pub fn holds(pool: &Path, commit: u64) -> bool {
 pub fn remove(pool: &Path) {
     let folder = folder_of(pool);
     if is_private(&folder) {
-        fs::remove_dir_all(folder).ok();
+        for block in files::list(&folder, "", "").unwrap_or_default() {
+            fs::remove_file(block).ok();
+        }
+        fs::remove_dir(folder).ok();
     }
 }
 
