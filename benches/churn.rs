@@ -1,7 +1,7 @@
 //! Whether memory and time stay flat while threads, workers, kernels, streams, graphs and names come and go.
 
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use gprofcollect_format::tables::kernels;
@@ -9,12 +9,11 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
 use crate::figures::Target::AtMost;
-use crate::figures::{number, row};
+use crate::figures::{Estimate, number, row};
 use crate::job::pool_mib;
 use crate::median;
 use crate::trial::{HIP, Mode, Platform, Trial};
 
-const ROUNDS: usize = 3;
 const POLL: Duration = Duration::from_millis(2);
 
 /// A kind of `fixtures/bench/churn.c`, with the smaller of its two counts on each vendor.
@@ -35,23 +34,36 @@ const KINDS: [Kind; 6] = [
 ];
 
 /// Memory is private memory, and leaves out the pool.
-struct Sample {
-    /// Beyond what the program takes untraced.
-    added_microseconds_each: f64,
-    /// The same for the CPU time of all processes. It has the launcher's work after a short program has ended.
-    added_cpu_microseconds_each: f64,
+struct Outcome {
+    /// Until the launcher has stored the last row, since the pool takes in a short run whole.
+    seconds: f64,
+    /// Of all processes.
+    cpu_seconds: f64,
+    /// The peak of the process that was started.
     launcher_mib: f64,
-    /// Beyond what the program takes untraced.
-    added_mib: f64,
+    program_mib: f64,
     backend: String,
 }
 
-struct Outcome {
-    printed: serde_json::Value,
-    /// The peak of the process that was started.
-    peak_mib: f64,
-    cpu_seconds: f64,
-    trial: Trial,
+/// Runs of one kind, one after another.
+struct Round {
+    /// Of one item. It gives the time of starting and ending.
+    one: Outcome,
+    few: Outcome,
+    many: Outcome,
+}
+
+impl Round {
+    fn run(platform: &Platform, mode: Mode, kind: &str, count: u64) -> Self {
+        let [one, few, many] = [1, count, 10 * count].map(|count| run_once(platform, mode, kind, count));
+        Self { one, few, many }
+    }
+
+    /// The microseconds for each item, among few and among many.
+    fn each(&self, count: u64, seconds: fn(&Outcome) -> f64) -> [f64; 2] {
+        [(&self.few, count), (&self.many, 10 * count)]
+            .map(|(run, count)| 1e6 * (seconds(run) - seconds(&self.one)) / (count - 1) as f64)
+    }
 }
 
 fn private_mib(pid: u32) -> Option<f64> {
@@ -66,72 +78,77 @@ fn children_cpu_seconds() -> f64 {
     (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
 }
 
+/// Fails if a kernel is lost.
 fn run_once(platform: &Platform, mode: Mode, kind: &str, count: u64) -> Outcome {
     let trial = Trial::new(mode);
     let mut command = trial.command(platform, "churn");
-    // Names come at a million a second, which is more than a writer keeps up with on a shared core.
-    let on_full = if kind == "names" { "block" } else { "drop" };
     command
         .args([kind, &count.to_string()])
-        .env("GPROFCOLLECT_ON_FULL", on_full)
+        .env("GPROFCOLLECT_ON_FULL", "drop")
         .env("GPROFCOLLECT_QUIET", "1");
     let cpu_before = children_cpu_seconds();
+    let start = Instant::now();
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-    let mut peak_mib = 0f64;
+    let mut launcher_mib = 0f64;
     // The program cannot see the peak of a short run, which is in storing its last rows.
     while child.try_wait().unwrap().is_none() {
-        peak_mib = peak_mib.max(private_mib(child.id()).unwrap_or(0.0));
+        launcher_mib = launcher_mib.max(private_mib(child.id()).unwrap_or(0.0));
         thread::sleep(POLL);
     }
     let output = child.wait_with_output().unwrap();
+    let seconds = start.elapsed().as_secs_f64();
     let cpu_seconds = children_cpu_seconds() - cpu_before;
     assert!(output.status.success(), "{output:?}");
     trial.assert_has(kernels::TABLE, count);
-    Outcome { printed: serde_json::from_slice(&output.stdout).unwrap(), peak_mib, cpu_seconds, trial }
+    let printed: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let program_mib = printed["own_kib"].as_f64().unwrap() / 1024.0;
+    let backend = if matches!(mode, Mode::Untraced) { String::new() } else { trial.backend() };
+    Outcome { seconds, cpu_seconds, launcher_mib, program_mib, backend }
 }
 
-fn sample(platform: &Platform, kind: &str, count: u64) -> Sample {
-    let untraced = run_once(platform, Mode::Untraced, kind, count);
-    let runs: Vec<_> = (0..ROUNDS).map(|_| run_once(platform, Mode::Run, kind, count)).collect();
-    let added = |figure: &str| {
-        let of = |run: &Outcome| run.printed[figure].as_f64().unwrap();
-        median(runs.iter().map(of)) - of(&untraced)
+fn memory_row(what: &str, backend: &str, rounds: &[Round], untraced: &Round) {
+    let peaks = |few: &dyn Fn(&Round) -> f64, many: &dyn Fn(&Round) -> f64| {
+        [median(rounds.iter().map(few)), median(rounds.iter().map(many))]
     };
-    let added_cpu = median(runs.iter().map(|run| run.cpu_seconds)) - untraced.cpu_seconds;
-    Sample {
-        added_cpu_microseconds_each: 1e6 * added_cpu / count as f64,
-        added_microseconds_each: 1e6 * added("seconds") / count as f64,
-        launcher_mib: median(runs.iter().map(|run| run.peak_mib)),
-        added_mib: added("own_kib") / 1024.0,
-        backend: runs[0].trial.backend(),
-    }
+    let launcher = peaks(&|round| round.few.launcher_mib, &|round| round.many.launcher_mib);
+    let [few, many] = peaks(&|round| round.few.program_mib, &|round| round.many.program_mib);
+    let added = [few - untraced.few.program_mib, many - untraced.many.program_mib];
+    let ratios = [launcher, added].map(|[few, many]| (many + pool_mib()) / (few + pool_mib()));
+    let [launcher, added] = [launcher, added].map(|[few, many]| format!("{few:.0} to {many:.0}"));
+    let what = format!("Peak memory {what}: launcher; added to the program");
+    row(
+        &what,
+        backend,
+        &ratios,
+        "times",
+        AtMost(1.1),
+        &format!("Besides the pool, {launcher} and {added} MiB"),
+    );
+}
+
+fn time_row(what: &str, backend: &str, count: u64, rounds: &[Round], untraced: &Round) {
+    let wall: fn(&Outcome) -> f64 = |run| run.seconds;
+    let cpu: fn(&Outcome) -> f64 = |run| run.cpu_seconds;
+    let growth = [wall, cpu].map(|seconds| {
+        Estimate::of(rounds.iter().map(|round| round.each(count, seconds)).map(|[few, many]| many / few))
+    });
+    let [few, many] =
+        [0, 1].map(|size| number(median(rounds.iter().map(|round| round.each(count, wall)[size]))));
+    let [untraced_few, untraced_many] = untraced.each(count, wall).map(number);
+    let beside = format!("{few} to {many} µs; untraced {untraced_few} to {untraced_many}");
+    row(&format!("Time for each, {what}: wall; CPU"), backend, &growth, "times", AtMost(1.1), &beside);
 }
 
 fn run_on(platform: &Platform, count_of: fn(&Kind) -> u64) {
     for kind in &KINDS {
         let count = count_of(kind);
-        let few = sample(platform, kind.name, count);
-        let many = sample(platform, kind.name, 10 * count);
-        let what = format!(
-            "Peak memory from {count} to {} {}: launcher; added to the program",
-            10 * count,
-            kind.name
-        );
-        let with_pool = |many: f64, few: f64| (many + pool_mib()) / (few + pool_mib());
-        let ratios =
-            [with_pool(many.launcher_mib, few.launcher_mib), with_pool(many.added_mib, few.added_mib)];
-        let beside = format!(
-            "Besides the pool, {:.0} to {:.0} and {:.0} to {:.0} MiB; {} to {} µs added to each, and {} to {} of CPU",
-            few.launcher_mib,
-            many.launcher_mib,
-            few.added_mib,
-            many.added_mib,
-            number(few.added_microseconds_each),
-            number(many.added_microseconds_each),
-            number(few.added_cpu_microseconds_each),
-            number(many.added_cpu_microseconds_each),
-        );
-        row(&what, &platform.label(&many.backend), &ratios, "times", AtMost(1.1), &beside);
+        let untraced = Round::run(platform, Mode::Untraced, kind.name, count);
+        let rounds: Vec<_> =
+            (0..Estimate::MIN_ROUNDS).map(|_| Round::run(platform, Mode::Run, kind.name, count)).collect();
+        let what = format!("from {count} to {} {}", 10 * count, kind.name);
+        let backend = platform.label(&rounds[0].many.backend);
+        memory_row(&what, &backend, &rounds, &untraced);
+        time_row(&what, &backend, count, &rounds, &untraced);
     }
 }
 

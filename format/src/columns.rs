@@ -1,18 +1,17 @@
 //! A table's columns, while rows are being added.
 
-use std::sync::Arc;
-
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int32Type, Int64Type};
 
-const RECENT_BITS: u32 = 10;
+use crate::dictionary::{TextPage, Texts};
+
 const KEPT_PLAIN_BYTES: usize = 4 << 20;
 
 /// A column's type, and with it its encoding. Every integer has 64 bits, so no product overflows in SQL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
-    /// An integer that takes few values: dictionary-encoded.
+    /// An integer that takes few values: dictionary-encoded, but delta-encoded where they turn out to be many.
     Int,
     /// An integer that is close to the one before: delta-encoded.
     Delta,
@@ -192,8 +191,8 @@ impl ColumnBuilder {
         }
     }
 
-    pub(crate) fn texts(&self) -> &[Arc<str>] {
-        &self.texts.texts
+    pub(crate) fn texts(&self) -> &TextPage {
+        &self.texts.page
     }
 
     pub(crate) fn plain(&self) -> &[u8] {
@@ -201,80 +200,17 @@ impl ColumnBuilder {
     }
 
     pub(crate) fn text_bytes(&self) -> usize {
-        self.texts.bytes + self.plain.len()
+        self.texts.page.bytes().len() + self.plain.len()
     }
 
     /// Keeps the memory of the values, which would otherwise be faulted in again for each commit.
     pub(crate) fn clear(&mut self) {
         self.varies = false;
         self.first = None;
-        self.texts = Texts::default();
+        self.texts.clear();
         self.values.clear();
         self.null_rows.clear();
         self.plain.clear();
         self.plain.shrink_to(KEPT_PLAIN_BYTES);
-    }
-}
-
-/// Where in a table of recent keys to look for a number.
-#[inline]
-pub(crate) fn place(number: u64) -> usize {
-    (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize
-}
-
-/// Guesses at keys, which are cheaper to check than a hash map is to search.
-pub(crate) type Recent = [u32; 1 << RECENT_BITS];
-
-#[derive(Default)]
-struct Texts {
-    texts: Vec<Arc<str>>,
-    keys: foldhash::HashMap<Arc<str>, u32>,
-    /// By where the text came from, since a kernel's long name is in the same place each time, and by its length
-    /// and its last bytes, since other texts share a buffer.
-    recent: Option<Box<Recent>>,
-    /// The key that [`key_of_bytes`](Self::key_of_bytes) gave last.
-    last: u32,
-    bytes: usize,
-}
-
-#[inline]
-fn ending(text: &str) -> u64 {
-    // The end of a long name would be one more cache miss.
-    text.as_bytes()
-        .last_chunk()
-        .filter(|_| text.len() <= 64)
-        .map_or(0, |&bytes| u32::from_ne_bytes(bytes).into())
-}
-
-impl Texts {
-    #[inline]
-    fn key(&mut self, text: &str) -> u32 {
-        let place = place(text.as_ptr() as u64 ^ (text.len() as u64) << 32 ^ ending(text));
-        let guess = self.recent.as_ref().map(|recent| recent[place]);
-        guess
-            .filter(|&key| self.texts.get(key as usize).is_some_and(|known| **known == *text))
-            .unwrap_or_else(|| self.look_up(text, place))
-    }
-
-    #[inline]
-    fn key_of_bytes(&mut self, bytes: &[u8]) -> u32 {
-        if self.texts.get(self.last as usize).is_none_or(|last| last.as_bytes() != bytes) {
-            self.last = self.key(&crate::text::decode(bytes));
-        }
-        self.last
-    }
-
-    #[inline(never)]
-    fn look_up(&mut self, text: &str, place: usize) -> u32 {
-        let key = self.keys.get(text).copied().unwrap_or_else(|| {
-            let text = Arc::<str>::from(text);
-            let key = self.texts.len() as u32;
-            self.bytes += text.len();
-            self.texts.push(text.clone());
-            self.keys.insert(text, key);
-            key
-        });
-        self.recent.get_or_insert_with(|| Box::new([0; _]))[place] = key;
-        key
     }
 }

@@ -237,6 +237,20 @@ mod tests {
     }
 
     #[test]
+    fn integers_that_never_repeat_need_no_dictionary() {
+        const ROWS: i64 = 20_000;
+        let row =
+            |index| kernels::Row { gpu: (index % 100 != 0).then_some(index * 7919), ..Default::default() };
+        let mut builder = Builder::new(kernels::TABLE);
+        builder.push(&row(1));
+        let bytes_of_one_row = builder.finish(&Process::default()).file.unwrap().len();
+        (0..ROWS).for_each(|index| builder.push(&row(index)));
+        let file = builder.finish(&Process::default()).file.unwrap();
+        assert!(file.len() - bytes_of_one_row < ROWS as usize, "{} bytes", file.len());
+        assert!(decode(file).unwrap().iter().flat_map(rows_in_four_columns).eq((0..ROWS).map(row)));
+    }
+
+    #[test]
     fn the_crates_reader_gets_back_any_mix_of_runs_nulls_and_key_widths() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut builder = Builder::new(kernels::TABLE);

@@ -11,6 +11,7 @@ pub mod counter_totals;
 pub mod dataset;
 pub mod definitions;
 mod deltas;
+mod dictionary;
 pub mod encode;
 pub mod error;
 pub mod file_name;

@@ -5,7 +5,6 @@
 //! needs no bit packing, and zstd squeezes out the rest.
 
 use std::io;
-use std::sync::Arc;
 
 use arrow_buffer::{BooleanBuffer, bit_util};
 use bytes::{BufMut, Bytes};
@@ -17,8 +16,9 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 use zstd::bulk::Compressor;
 
-use crate::columns::{ColumnBuilder, Contents, Recent, place};
+use crate::columns::{ColumnBuilder, Contents};
 use crate::deltas::{put_deltas, put_varint};
+use crate::dictionary::{TextPage, hardly_repeat, intern};
 use crate::schema::Type;
 
 /// A column's pages, before compression.
@@ -76,32 +76,8 @@ fn put_keys(to: &mut Vec<u8>, keys: impl ExactSizeIterator<Item = u32>, entries:
     to.resize(end, 0);
 }
 
-/// The distinct values, and each value's key among them.
-fn intern(values: &[i64]) -> (Vec<i64>, Vec<u32>) {
-    let mut distinct = Vec::new();
-    let mut known = foldhash::HashMap::default();
-    let mut recent: Recent = [0; _];
-    let keys = values.iter().map(|&value| {
-        let guess = &mut recent[place(value as u64)];
-        if distinct.get(*guess as usize) != Some(&value) {
-            *guess = *known.entry(value).or_insert_with(|| {
-                distinct.push(value);
-                distinct.len() as u32 - 1
-            });
-        }
-        *guess
-    });
-    let keys = keys.collect();
-    (distinct, keys)
-}
-
-fn text_dictionary(texts: &[Arc<str>]) -> (usize, Vec<u8>) {
-    let mut page = Vec::new();
-    for text in texts {
-        page.put_u32_le(text.len() as u32);
-        page.put_slice(text.as_bytes());
-    }
-    (texts.len(), page)
+fn text_dictionary(texts: &TextPage) -> (usize, Vec<u8>) {
+    (texts.len(), texts.bytes().into())
 }
 
 /// What the keys of a column's values stand for.
@@ -109,7 +85,7 @@ enum Meanings<'a> {
     /// 0 and 1.
     Booleans,
     Integers(Vec<i64>),
-    Texts(&'a [Arc<str>]),
+    Texts(&'a TextPage),
 }
 
 /// The keys of some of a column's values, and their meanings.
@@ -176,24 +152,33 @@ impl Chunk {
         chunk
     }
 
+    /// `values` are those of the rows that are not null.
+    fn of_deltas(rows: usize, null_rows: &[usize], values: &[i64]) -> Self {
+        let mut chunk = Self::with_levels(rows, definition_levels(rows, null_rows));
+        chunk.encoding = Encoding::DELTA_BINARY_PACKED;
+        put_deltas(&mut chunk.data, values);
+        chunk.set_statistics(values, null_rows.len());
+        chunk
+    }
+
     pub fn new(type_: Type, column: &ColumnBuilder, rows: usize) -> Self {
         let (values, null_rows) = match column.contents() {
             Contents::Same(value) => return Self::of_same(type_, column, value, rows),
             Contents::Various { values, null_rows } => (values, null_rows),
         };
-        if !matches!(type_, Type::Float | Type::Blob | Type::Delta) {
-            let (keys, meanings) = keys_of(type_, column, values);
-            return Self::of_keys(rows, null_rows, keys.into_iter(), meanings);
+        match type_ {
+            Type::Float | Type::Blob => {
+                let mut chunk = Self::with_levels(rows, definition_levels(rows, null_rows));
+                chunk.data.extend_from_slice(column.plain());
+                chunk
+            }
+            Type::Delta => Self::of_deltas(rows, null_rows, values),
+            Type::Int if hardly_repeat(values) => Self::of_deltas(rows, null_rows, values),
+            Type::Int | Type::Bool | Type::Category | Type::Text => {
+                let (keys, meanings) = keys_of(type_, column, values);
+                Self::of_keys(rows, null_rows, keys.into_iter(), meanings)
+            }
         }
-        let mut chunk = Self::with_levels(rows, definition_levels(rows, null_rows));
-        if type_ == Type::Delta {
-            chunk.encoding = Encoding::DELTA_BINARY_PACKED;
-            put_deltas(&mut chunk.data, values);
-            chunk.set_statistics(values, null_rows.len());
-        } else {
-            chunk.data.extend_from_slice(column.plain());
-        }
-        chunk
     }
 
     /// `column` has a value for each shape.
@@ -204,6 +189,11 @@ impl Chunk {
             Contents::Same(value) => return Self::of_same(type_, column, value, rows),
             Contents::Various { values, null_rows } => (values, null_rows),
         };
+        let most_shapes_are_new = values.len() > rows / 2;
+        if type_ == Type::Int && most_shapes_are_new && null_shapes.is_empty() && hardly_repeat(values) {
+            let of_rows: Vec<_> = shape_of_row.iter().map(|&shape| values[shape as usize]).collect();
+            return Self::of_deltas(rows, &[], &of_rows);
+        }
         let (keys, meanings) = keys_of(type_, column, values);
         let mut keys = keys.into_iter();
         let mut nulls = null_shapes.iter().peekable();

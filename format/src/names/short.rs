@@ -11,6 +11,10 @@ const MAX_EXCERPTS: usize = 4;
 
 /// A demangled name without its return type, namespaces, template arguments and parameters.
 pub fn short_name(name: &str) -> String {
+    // Kernels that are compiled while a job runs have such names, and can be very many.
+    if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        return name.to_owned();
+    }
     let mut depth = 0u32;
     let mut outer = String::new();
     for c in name.split(" [clone ").next().unwrap_or(name).chars() {

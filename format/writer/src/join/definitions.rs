@@ -338,14 +338,14 @@ fn encode_in_groups<T>(
     items: &[T],
     push: impl Fn(&mut Builder, &T),
 ) -> Encoded {
-    let encode_group = |group: &[T]| {
-        let mut rows = Builder::new(table);
+    let mut rows = Builder::new(table);
+    let mut encode_group = |group: &[T]| {
         for item in group {
             push(&mut rows, item);
         }
         rows.finish(process).file
     };
-    let splice_groups = || {
+    let mut splice_groups = || {
         let mut splicer = Splicer::new(table)?;
         let mut file = Vec::new();
         for group in items.chunks(GROUP_ROWS) {
@@ -354,6 +354,6 @@ fn encode_in_groups<T>(
         file.extend(splicer.finish()?);
         Ok(file.into())
     };
-    let file = if items.len() <= GROUP_ROWS { encode_group(items) } else { splice_groups() };
+    let file = if items.len() > GROUP_ROWS { splice_groups() } else { encode_group(items) };
     Encoded { table, rows: items.len(), file }
 }
