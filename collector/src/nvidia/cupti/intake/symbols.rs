@@ -2,10 +2,12 @@
 //! is defined at its first launch, and again at its first record.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::hash::BuildHasher;
+use std::ops::Range;
 
-use foldhash::HashMap;
 use gprofcollect_writer::records::{Device, Forgotten, Part, Record, Resources, Symbol};
+use hashbrown::HashTable;
+use smallvec::SmallVec;
 
 use crate::core::session::Session;
 use crate::nvidia::cupti::filter::LaunchFilter;
@@ -29,9 +31,13 @@ pub struct Load {
     code_object_id: u64,
 }
 
+type Loads = SmallVec<[Load; 1]>;
+
+/// It has no allocation of its own. Those would come and go between the program's, and leave gaps in its heap.
 struct Kernel {
-    name: Arc<[u8]>,
-    loads: Vec<Load>,
+    /// Within [`Symbols::names`].
+    name: Range<usize>,
+    loads: Loads,
     last_used: u64,
 }
 
@@ -44,13 +50,17 @@ pub struct Symbols {
     /// Counters and samples refer to kernels for longer, so with those none is forgotten.
     pub keeps_all: bool,
     kernels: Vec<Kernel>,
+    /// Theirs, one after another.
+    names: Vec<u8>,
     /// The number of kernels at which some are next forgotten.
     forget_at: usize,
     /// How many kernels have been defined at a launch.
     newly_launched: usize,
     /// Counts the lookups.
     now: u64,
-    by_name: HashMap<Arc<[u8]>, usize>,
+    /// Into `kernels`, as are the guesses.
+    by_name: HashTable<u32>,
+    hasher: foldhash::fast::RandomState,
     /// By the name's address. Checking one is cheaper than hashing a long name.
     guesses: Box<[u32; GUESSES]>,
 }
@@ -77,27 +87,50 @@ impl Symbols {
             filter,
             keeps_all: false,
             kernels: Vec::new(),
+            names: Vec::new(),
             forget_at: 2 * KEPT,
             newly_launched: 0,
             now: 0,
-            by_name: HashMap::default(),
+            by_name: HashTable::new(),
+            hasher: Default::default(),
             guesses: Box::new([0; _]),
         }
     }
 
     #[inline]
-    fn loads(&mut self, name: &[u8]) -> &mut Vec<Load> {
-        let guess = &mut self.guesses[name.as_ptr().addr() % GUESSES];
-        if self.kernels.get(*guess as usize).is_none_or(|kernel| *kernel.name != *name) {
-            *guess = self.by_name.get(name).copied().unwrap_or_else(|| {
-                let name = Arc::<[u8]>::from(name);
-                self.by_name.insert(name.clone(), self.kernels.len());
-                self.kernels.push(Kernel { name, loads: Vec::new(), last_used: 0 });
-                self.kernels.len() - 1
-            }) as u32;
+    fn has_name(&self, index: u32, name: &[u8]) -> bool {
+        self.kernels.get(index as usize).is_some_and(|kernel| self.names[kernel.name.clone()] == *name)
+    }
+
+    fn index_name(&mut self, index: u32) {
+        let hash =
+            |&index: &u32| self.hasher.hash_one(&self.names[self.kernels[index as usize].name.clone()]);
+        self.by_name.insert_unique(hash(&index), index, hash);
+    }
+
+    /// The kernel is added if it is new.
+    fn index_of(&mut self, name: &[u8]) -> u32 {
+        if let Some(&index) =
+            self.by_name.find(self.hasher.hash_one(name), |&index| self.has_name(index, name))
+        {
+            return index;
+        }
+        let index = self.kernels.len() as u32;
+        let start = self.names.len();
+        self.names.extend_from_slice(name);
+        self.kernels.push(Kernel { name: start..self.names.len(), loads: Loads::new(), last_used: 0 });
+        self.index_name(index);
+        index
+    }
+
+    #[inline]
+    fn loads(&mut self, name: &[u8]) -> &mut Loads {
+        let place = name.as_ptr().addr() % GUESSES;
+        if !self.has_name(self.guesses[place], name) {
+            self.guesses[place] = self.index_of(name);
         }
         self.now += 1;
-        let kernel = &mut self.kernels[*guess as usize];
+        let kernel = &mut self.kernels[self.guesses[place] as usize];
         kernel.last_used = self.now;
         &mut kernel.loads
     }
@@ -118,13 +151,27 @@ impl Symbols {
         self.kernels.sort_unstable_by_key(|kernel| Reverse((is_awaited(kernel), kernel.last_used)));
         let loads = self.kernels.drain(kept..).flat_map(|kernel| kernel.loads);
         let ids: Vec<u8> = loads.flat_map(|load| load.kernel_id.to_ne_bytes()).collect();
-        self.by_name.clear();
-        self.by_name
-            .extend(self.kernels.iter().enumerate().map(|(index, kernel)| (kernel.name.clone(), index)));
+        self.close_gaps();
         self.launch_cache.forget();
         let mut definer = self.session.pool.definer();
         if let Ok(entry) = definer.fetch_uncounted(Forgotten::KIND, Forgotten::default().words(), &ids) {
             entry.release();
+        }
+    }
+
+    /// Moves the names together after some kernels have gone, and indexes them anew.
+    fn close_gaps(&mut self) {
+        self.kernels.sort_unstable_by_key(|kernel| (kernel.name.start, kernel.name.end));
+        let mut end = 0;
+        for kernel in &mut self.kernels {
+            self.names.copy_within(kernel.name.clone(), end);
+            kernel.name = end..end + kernel.name.len();
+            end = kernel.name.end;
+        }
+        self.names.truncate(end);
+        self.by_name.clear();
+        for index in 0..self.kernels.len() {
+            self.index_name(index as u32);
         }
     }
 
@@ -148,10 +195,10 @@ impl Symbols {
 
     /// For a record that lacks the name which its launch had.
     #[cold]
-    pub fn name_of(&self, kernel_id: u32) -> Arc<[u8]> {
+    pub fn name_of(&self, kernel_id: u32) -> Vec<u8> {
         let kernel =
             self.kernels.iter().find(|kernel| kernel.loads.iter().any(|load| load.kernel_id == kernel_id));
-        kernel.map(|kernel| kernel.name.clone()).unwrap_or_default()
+        kernel.map(|kernel| self.names[kernel.name.clone()].into()).unwrap_or_default()
     }
 
     /// For a launch. Returns the kernel's id, and whether it is time to fetch records: a kernel is kept, here and in the
