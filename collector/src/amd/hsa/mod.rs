@@ -10,6 +10,7 @@ mod barriers;
 mod code;
 mod copies;
 mod hooks;
+mod image;
 mod memory;
 mod queue;
 mod signal_ring;

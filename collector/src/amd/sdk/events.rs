@@ -29,6 +29,7 @@ pub unsafe fn code(tracer: &Tracer, operation: u32, phase: u32, payload: *const 
                 let object = LoadedObject {
                     agent: data.rocp_agent.handle,
                     uri: host::text(data.uri).into(),
+                    image_address: 0,
                     base: data.load_base,
                     bytes: data.load_size,
                     delta: data.load_delta,

@@ -45,10 +45,12 @@ pub struct Agent {
     pub pci_location: u32,
 }
 
+#[derive(Clone)]
 pub struct LoadedObject {
     pub agent: u64,
     pub uri: Vec<u8>,
-
+    /// Where its ELF image was at the load, or 0. The image may be gone by now.
+    pub image_address: u64,
     pub base: u64,
     pub bytes: u64,
     pub delta: i64,
@@ -267,7 +269,9 @@ impl Runtime {
             LoadedObject {
                 agent: number(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_AGENT),
                 uri: uri.unwrap_or_default(),
-
+                image_address: number(
+                    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_BASE,
+                ),
                 base: number(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_BASE),
                 bytes: number(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE),
                 delta: number(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_DELTA) as i64,
@@ -276,7 +280,12 @@ impl Runtime {
         objects.into_iter().map(describe).collect()
     }
 
-    pub fn kernels(&self, executable: hsa_executable_t) -> Vec<KernelSymbol> {
+    /// `known_descriptor` gets a kernel object. The loader is asked only for those that it does not know.
+    pub fn kernels(
+        &self,
+        executable: hsa_executable_t,
+        known_descriptor: impl Fn(u64) -> Option<[u8; 64]>,
+    ) -> Vec<KernelSymbol> {
         let mut symbols = Vec::<hsa_executable_symbol_t>::new();
         // SAFETY: the callback gets the vector that it expects.
         unsafe {
@@ -303,7 +312,7 @@ impl Runtime {
                 kernarg_bytes: number(HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_SIZE)? as u32,
                 shared_bytes: number(HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_GROUP_SEGMENT_SIZE)? as u32,
                 scratch_bytes: number(HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_PRIVATE_SEGMENT_SIZE)? as u32,
-                descriptor: self.descriptor(object),
+                descriptor: known_descriptor(object).or_else(|| self.descriptor(object)),
             })
         };
         symbols.into_iter().filter_map(describe).collect()
