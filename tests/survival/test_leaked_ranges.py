@@ -26,6 +26,14 @@ def test_moved_ranges_end_when_they_are_popped_and_those_given_up_are_counted(ea
     assert dataset.count("ranges", "status = 'unfinished'") == late
 
 
+def test_a_forgotten_id_of_roctx_is_a_loss_only_if_its_range_is_stopped(each_mode):
+    steps = "repeat=90000 start=leaked end repeat=12000 stop end"
+    dataset = each_mode.trace("steps", *steps.split(), on_full="block").dataset
+    assert dataset.count("ranges") == 90000
+    late = dataset.value("SELECT sum(incomplete) FROM {losses} WHERE columns = 'duration_ns'")
+    assert late == 12000 - dataset.count("ranges", "status = 'ok'") > 0
+
+
 def test_those_of_threads_that_have_ended_leave_the_pool(each_mode):
     steps = "repeat=1000 thread repeat=10 push=leaked end end end"
     dataset = each_mode.trace("steps", *steps.split(), **SMALL).dataset

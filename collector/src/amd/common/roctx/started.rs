@@ -36,6 +36,9 @@ const MAX_OVERFLOW: usize = 1 << 16;
 static OVERFLOW: Mutex<BTreeMap<(u64, usize), u64>> = Mutex::new(BTreeMap::new());
 /// The process that has used `OVERFLOW`, or 0. A forked child has a copy of the lock in any state, and leaves it alone.
 static OVERFLOW_OWNER: AtomicU32 = AtomicU32::new(0);
+/// The ids of the forgotten ranges lie between these. Nothing is lost until the program stops one of them.
+static LOWEST_FORGOTTEN: AtomicU64 = AtomicU64::new(u64::MAX);
+static HIGHEST_FORGOTTEN: AtomicU64 = AtomicU64::new(0);
 
 fn window(id: u64) -> impl Iterator<Item = &'static Slot> {
     // Fibonacci hashing, which spreads consecutive ids evenly.
@@ -52,27 +55,25 @@ pub fn remember(library: usize, id: u64, handle: u64) {
             return;
         }
     }
-    if !remember_in_overflow(library, id, handle)
-        && let Some(session) = session::current()
-    {
-        session.tallies.add(Cut::RangeEnd, 1);
+    if let Some(forgotten) = remember_in_overflow(library, id, handle) {
+        LOWEST_FORGOTTEN.fetch_min(forgotten, Relaxed);
+        HIGHEST_FORGOTTEN.fetch_max(forgotten, Relaxed);
     }
 }
 
-/// Returns false if this range or an older one can no longer be ended.
+/// Returns the id of a range that can no longer be ended: an older one, or this.
 #[cold]
-fn remember_in_overflow(library: usize, id: u64, handle: u64) -> bool {
+fn remember_in_overflow(library: usize, id: u64, handle: u64) -> Option<u64> {
     let pid = std::process::id();
     if OVERFLOW_OWNER.compare_exchange(0, pid, Release, Acquire).is_err_and(|owner| owner != pid) {
-        return false;
+        return Some(id);
     }
     let mut overflow = locked(&OVERFLOW);
     overflow.insert((id, library), handle);
-    if overflow.len() > MAX_OVERFLOW {
-        overflow.pop_first();
-        return false;
+    if overflow.len() <= MAX_OVERFLOW {
+        return None;
     }
-    true
+    overflow.pop_first().map(|((oldest, _), _)| oldest)
 }
 
 /// Forgets a range, and returns its handle.
@@ -86,6 +87,20 @@ pub fn take(library: usize, id: u64) -> Option<u64> {
             return Some(handle);
         }
     }
+    take_from_overflow(library, id)
+}
+
+#[cold]
+fn take_from_overflow(library: usize, id: u64) -> Option<u64> {
     let owner = OVERFLOW_OWNER.load(Acquire);
-    if owner != 0 && owner == std::process::id() { locked(&OVERFLOW).remove(&(id, library)) } else { None }
+    if owner != 0
+        && owner == std::process::id()
+        && let Some(handle) = locked(&OVERFLOW).remove(&(id, library))
+    {
+        return Some(handle);
+    }
+    if (LOWEST_FORGOTTEN.load(Relaxed)..=HIGHEST_FORGOTTEN.load(Relaxed)).contains(&id) {
+        session::current()?.tallies.add(Cut::RangeEnd, 1);
+    }
+    None
 }
