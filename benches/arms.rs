@@ -42,7 +42,7 @@ impl Arm {
     }
 
     /// The least that any tool does which times kernels in the same way.
-    fn floor(platform: &Platform) -> Self {
+    pub fn floor(platform: &Platform) -> Self {
         let (variable, library) = match platform {
             Platform::Amd(_) => ("HSA_TOOLS_LIB", "host/libsignals.so"),
             Platform::SdkStandIn => ("ROCP_TOOL_LIBRARIES", "sdk-standin/1.0/libdiscard_sdk.so"),

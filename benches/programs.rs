@@ -79,6 +79,7 @@ pub fn training() {
     let arms = [
         Arm::new(UNTRACED, Mode::Untraced),
         Arm::new(UNTRACED_AGAIN, Mode::Untraced),
+        Arm::floor(&Platform::Host).with("BENCH_OBSERVER", rig().join("host/libidle_observer.so").display()),
         Arm::new(PROFILER, Mode::Untraced).with("BENCH_TORCH_PROFILER", 1),
         Arm::new(OURS, Mode::Run),
     ];
