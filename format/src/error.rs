@@ -11,7 +11,7 @@ pub enum DatasetError {
     NotADataset { root: PathBuf, cause: io::Error },
     #[error("cannot write the trace to {}: {cause}; choose another output directory", .root.display())]
     NotWritable { root: PathBuf, cause: io::Error },
-    #[error("{} is damaged ({cause}); copy it again, or remove it", .path.display())]
+    #[error("{} is damaged, or another program has rewritten it ({cause}); copy it again, or move it away", .path.display())]
     Damaged { path: PathBuf, cause: String },
     #[error(
         "{} has format version {version}, and this release reads up to {supported}; upgrade gprofcollect",

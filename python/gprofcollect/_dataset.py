@@ -53,7 +53,8 @@ def _decoding(file: File) -> Iterator[None]:
         yield
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         cause = "".join(filter(str.isprintable, " ".join(str(error).split())))
-        raise DatasetError(f"{file} is damaged ({cause}); copy it again, or remove it") from None
+        problem = f"{file} is damaged, or another program has rewritten it ({cause})"
+        raise DatasetError(f"{problem}; copy it again, or move it away") from None
 
 
 def _schema(file: File) -> pyarrow.Schema:
