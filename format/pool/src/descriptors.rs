@@ -110,8 +110,9 @@ fn close(file: File) {
 
 /// The names in a directory, without `.` and `..`.
 pub fn names_in(directory: &Path) -> io::Result<Vec<OsString>> {
+    let mut opener = Opener::new(File::options().read(true), directory);
     persist(|| {
-        let mut entries = Dir::from_fd(open(File::options().read(true), directory)?.into())?;
+        let mut entries = Dir::from_fd(opener.attempt()?.into())?;
         let names: Result<Vec<_>, _> =
             entries.iter().map(|entry| entry.map(|entry| entry.file_name().to_owned())).collect();
         // Its `drop` panics if the program has closed the descriptor.

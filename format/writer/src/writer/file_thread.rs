@@ -70,6 +70,8 @@ impl FileThread {
         let files = self.files.clone();
         let job = move || {
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(&mut lock(&files))));
+            // Otherwise the files could outlive their writer, and its drafts be removed after it has gone.
+            drop(files);
             sender.send(outcome).ok();
         };
         jobs.send(Box::new(job)).expect("the thread runs for as long as it can get jobs");

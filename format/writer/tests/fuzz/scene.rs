@@ -175,5 +175,6 @@ impl Scene {
     /// A label whose output was changed is declined, so that nothing is written outside the scene.
     pub fn adopt(&self) -> Result<Writer, AttachError> {
         Writer::adopt(&self.pool_path, |process| process.output == self.dataset.root())
+            .inspect_err(|error| eprintln!("the pool was declined: {error}"))
     }
 }
