@@ -107,12 +107,12 @@ fn run_once(platform: &Platform, mode: Mode, kind: &str, count: u64) -> Outcome 
 }
 
 fn memory_row(what: &str, backend: &str, rounds: &[Round], untraced: &Round) {
-    let peaks = |few: &dyn Fn(&Round) -> f64, many: &dyn Fn(&Round) -> f64| {
-        [median(rounds.iter().map(few)), median(rounds.iter().map(many))]
-    };
-    let launcher = peaks(&|round| round.few.launcher_mib, &|round| round.many.launcher_mib);
-    let [few, many] = peaks(&|round| round.few.program_mib, &|round| round.many.program_mib);
-    let added = [few - untraced.few.program_mib, many - untraced.many.program_mib];
+    let peak = |mib: fn(&Round) -> f64| median(rounds.iter().map(mib));
+    let launcher = [peak(|round| round.few.launcher_mib), peak(|round| round.many.launcher_mib)];
+    let added = [
+        peak(|round| round.few.program_mib) - untraced.few.program_mib,
+        peak(|round| round.many.program_mib) - untraced.many.program_mib,
+    ];
     let ratios = [launcher, added].map(|[few, many]| (many + pool_mib()) / (few + pool_mib()));
     let [launcher, added] = [launcher, added].map(|[few, many]| format!("{few:.0} to {many:.0}"));
     let what = format!("Peak memory {what}: launcher; added to the program");

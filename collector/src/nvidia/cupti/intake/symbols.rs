@@ -50,7 +50,7 @@ pub struct Symbols {
     /// Counters and samples refer to kernels for longer, so with those none is forgotten.
     pub keeps_all: bool,
     kernels: Vec<Kernel>,
-    /// Theirs, one after another.
+    /// The names of `kernels`, one after another.
     names: Vec<u8>,
     /// The number of kernels at which some are next forgotten.
     forget_at: usize,
