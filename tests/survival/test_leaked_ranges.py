@@ -27,11 +27,12 @@ def test_moved_ranges_end_when_they_are_popped_and_those_given_up_are_counted(ea
 
 
 def test_a_forgotten_id_of_roctx_is_a_loss_only_if_its_range_is_stopped(each_mode):
-    steps = "repeat=90000 start=leaked end repeat=12000 stop end"
+    steps = "repeat=540000 start=leaked end repeat=274000 stop end"
     dataset = each_mode.trace("steps", *steps.split(), on_full="block").dataset
-    assert dataset.count("ranges") == 90000
+    assert dataset.count("ranges") == 540000
+    assert dataset.count("ranges", "range_id <= 100000 AND status = 'ok'") == 100000
     late = dataset.value("SELECT sum(incomplete) FROM {losses} WHERE columns = 'duration_ns'")
-    assert late == 12000 - dataset.count("ranges", "status = 'ok'") > 0
+    assert late == 274000 - dataset.count("ranges", "status = 'ok'") > 0
 
 
 def test_those_of_threads_that_have_ended_leave_the_pool(each_mode):

@@ -29,11 +29,20 @@ static SLOTS: [Slot; 1 << SLOT_BITS] =
     [const { Slot { handle: AtomicU64::new(FREE), library: AtomicUsize::new(0), id: AtomicU64::new(0) } };
         1 << SLOT_BITS];
 
-/// A program with more open ranges than this leaks them, and the oldest of those that overflowed are forgotten.
-const MAX_OVERFLOW: usize = 1 << 16;
+/// A program with more open ranges than this leaks them. It is more than a default pool's
+/// [`OpenRanges`](crate::core::open_ranges::OpenRanges) keep, so that ranges can be ended for as long as on CUDA.
+const MAX_OVERFLOW: usize = 1 << 19;
 
-/// The handles that found no slot, by id and library. It takes thousands of open ranges to need this lock.
-static OVERFLOW: Mutex<BTreeMap<(u64, usize), u64>> = Mutex::new(BTreeMap::new());
+/// The ranges that found no slot.
+struct Overflow {
+    /// By id and library.
+    handles: BTreeMap<(u64, usize), u64>,
+    /// The oldest ranges are a job's outermost, which do end. Those below this id are never forgotten.
+    spared_below: u64,
+}
+
+/// It takes thousands of open ranges to need this lock.
+static OVERFLOW: Mutex<Overflow> = Mutex::new(Overflow { handles: BTreeMap::new(), spared_below: 0 });
 /// The process that has used `OVERFLOW`, or 0. A forked child has a copy of the lock in any state, and leaves it alone.
 static OVERFLOW_OWNER: AtomicU32 = AtomicU32::new(0);
 /// The ids of the forgotten ranges lie between these. Nothing is lost until the program stops one of them.
@@ -69,11 +78,16 @@ fn remember_in_overflow(library: usize, id: u64, handle: u64) -> Option<u64> {
         return Some(id);
     }
     let mut overflow = locked(&OVERFLOW);
-    overflow.insert((id, library), handle);
-    if overflow.len() <= MAX_OVERFLOW {
+    overflow.handles.insert((id, library), handle);
+    if overflow.handles.len() <= MAX_OVERFLOW / 2 {
+        overflow.spared_below = id;
+    }
+    if overflow.handles.len() <= MAX_OVERFLOW {
         return None;
     }
-    overflow.pop_first().map(|((oldest, _), _)| oldest)
+    let (&(forgotten, its_library), _) = overflow.handles.range((overflow.spared_below, 0)..).next()?;
+    overflow.handles.remove(&(forgotten, its_library));
+    Some(forgotten)
 }
 
 /// Forgets a range, and returns its handle.
@@ -95,7 +109,7 @@ fn take_from_overflow(library: usize, id: u64) -> Option<u64> {
     let owner = OVERFLOW_OWNER.load(Acquire);
     if owner != 0
         && owner == std::process::id()
-        && let Some(handle) = locked(&OVERFLOW).remove(&(id, library))
+        && let Some(handle) = locked(&OVERFLOW).handles.remove(&(id, library))
     {
         return Some(handle);
     }
